@@ -1,0 +1,6 @@
+# Several GPUs in one machine. Set num_processes to their number.
+compute_environment: LOCAL_MACHINE
+distributed_type: MULTI_GPU
+mixed_precision: bf16
+num_machines: 1
+num_processes: 2

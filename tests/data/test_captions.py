@@ -1,0 +1,126 @@
+import json
+from collections import Counter
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from vlkit import DataError
+from vlkit.data.captions import CaptionedImage, locate_images, read_captions
+from vlkit.data.predictions import read_predictions
+
+CLEAN = {"a.jpg": ["A dog, running", "A pup"], "b c.jpg": ["Café"]}
+PAIRS = [(name, caption) for name, captions in CLEAN.items() for caption in captions]
+FILES = {
+    "token.txt": "a.jpg#0\tA dog, running\na.jpg#1 A pup\n\nb c.jpg#0\tCafé\n",
+    "kaggle.txt": 'image,caption\na.jpg,"A dog, running"\na.jpg,A pup\nb c.jpg,Café\n',
+    "unquoted.csv": "image,caption\na.jpg,A dog, running\na.jpg,A pup\nb c.jpg,Café",
+    "flickr30k.csv": "image_name| comment_number| comment\na.jpg| 0| A dog, running\n"
+    "a.jpg| 1   A pup\nb c.jpg| 0| Café\n",
+    "excel.csv": "\ufeffMy captions;\r\n;\r\nFile Name;CAPTION;\r\na.jpg;A dog, running;\r\n;;\r\n"
+    "a.jpg;A pup;\r\nb c.jpg;Café;\r\n",
+    "headless.tsv": "".join(f"{name}\t{caption}\n" for name, caption in PAIRS),
+    "metadata.jsonl": "\n".join(json.dumps({"file_name": n, "text": c}) for n, c in PAIRS),
+    "plain.json": json.dumps(CLEAN, indent=2),
+    "coco.json": json.dumps(
+        {
+            "images": [{"id": len(name), "file_name": name} for name in CLEAN],
+            "annotations": [{"image_id": len(n), "caption": c} for n, c in PAIRS],
+        }
+    ),
+    "karpathy.json": json.dumps(
+        {
+            "images": [
+                {"filename": n, "sentences": [{"raw": c} for c in own]} for n, own in CLEAN.items()
+            ]
+        }
+    ),
+}
+
+
+def as_dict(path):
+    return {image.name: image.captions for image in read_captions(path)}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_format_gives_the_same_captions(name, tmp_path):
+    (tmp_path / name).write_bytes(FILES[name].encode())
+    assert as_dict(tmp_path / name) == CLEAN
+
+
+def test_parquet_brings_its_images_and_split(tmp_path):
+    rows = [{"image": {"bytes": b"pixels", "path": n}, "caption": own} for n, own in CLEAN.items()]
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "test-00000-of-00001.parquet")
+    assert as_dict(tmp_path) == CLEAN
+    assert {(image.image, image.split) for image in read_captions(tmp_path)} == {
+        (b"pixels", "test")
+    }
+
+
+def test_sidecars_are_read_and_their_images_found(tmp_path):
+    for name, captions in CLEAN.items():
+        (tmp_path / name).touch()
+        (tmp_path / name).with_suffix(".txt").write_text("\n".join(captions), "utf-8")
+    locate_images(images := read_captions(tmp_path), tmp_path)
+    assert {image.image.name: image.captions for image in images} == CLEAN
+
+
+@pytest.mark.parametrize(
+    "name, content, cause",
+    [
+        ("a.csv", b"who,what\nx,y", "no header"),
+        ("a.csv", b'image,caption\na.jpg,"open\nb.jpg,cat\nc.jpg,dog\n', "a.csv:2: a quotation"),
+        ("a.csv", "image,caption\na.jpg,café".encode("cp1252"), "not UTF-8"),
+        ("a.jsonl", b'{"image": "a", "caption": "x"}\n{"image": \n', "a.jsonl:2: broken JSON"),
+        ("a.jsonl", b'{"image": "a.jpg", "caption": 3}', "expected text"),
+        ("a.json", b"[" * 100_000, "nested too deeply"),
+        ("a.txt", b"", "no captions"),
+    ],
+    ids=range(7),
+)
+def test_bad_file_names_its_cause(name, content, cause, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(DataError, match=cause):
+        read_captions(tmp_path / name)
+
+
+def predict(tmp_path, names, references, **options):
+    (tmp_path / "p.json").write_text(
+        json.dumps([{"image_id": n, "caption": str(n)} for n in names])
+    )
+    images = [CaptionedImage(name, ["x"]) for name in references]
+    return read_predictions(tmp_path / "p.json", images, **options)
+
+
+def test_predictions_match_by_file_name_id_or_folder(tmp_path):
+    references = ["a.jpg", "COCO_val2014_000000000042.jpg", "x/1.png", "y/1.png"]
+    found = predict(tmp_path, ["/p/y/1.png", 42, "p/x/1.png", "photos\\a.jpg"], references)
+    assert list(found.values()) == ["photos\\a.jpg", "42", "p/x/1.png", "/p/y/1.png"]
+    with pytest.raises(DataError, match="could be any of"):
+        predict(tmp_path, ["1.png"], references)
+
+
+def test_missing_extra_and_repeated_predictions_are_all_named(tmp_path):
+    with pytest.raises(DataError, match="references: z.jpg.*one prediction: a.jpg.*: b.jpg"):
+        predict(tmp_path, ["a.jpg", "a.jpg", "z.jpg"], ["a.jpg", "b.jpg"])
+    assert predict(tmp_path, ["b.jpg"], ["a.jpg", "b.jpg"], subset=True) == {1: "b.jpg"}
+
+
+def test_real_files(data):
+    flickr = read_captions(data / "flickr8k")
+    locate_images(flickr, data / "flickr8k")
+    assert Counter(i.split for i in flickr) == {
+        "train": 6000,
+        "validation": 1000,
+        "test": 1000,
+        None: 92,
+    }
+    assert [i.name for i in flickr if i.image is None] == ["2258277193_586949ec62.jpg.1"]
+    clean = {image.name: image.captions for image in flickr}
+    for name in ("token_with_lost_tabs.txt", "kaggle_captions.txt"):
+        own = as_dict(data / "formats" / name)
+        assert own and all(
+            captions == clean[image][: len(captions)] for image, captions in own.items()
+        )
+    assert len(read_captions(data / "formats" / "coco_captions.json")) == 50
+    assert Counter(i.split for i in read_captions(data / "coco"))["test"] == 400

@@ -1,0 +1,43 @@
+"""Blocks marked `python`, `sh` or `toml` must work. Those marked `console` need your own data."""
+
+import re
+import shlex
+
+import pytest
+
+from tests.samples import ROOT
+from vlkit.training.captioner import CaptionerRecipe
+from vlkit.training.run import read_recipe
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCKS = [
+    pytest.param(kind, code, id=f"{page.stem}-{kind}")
+    for page in PAGES
+    for kind, code in re.findall(r"```(python|sh|toml)\n(.*?)```", page.read_text("utf-8"), re.S)
+]
+
+
+@pytest.mark.parametrize("kind, code", BLOCKS)
+def test_block_works(kind, code, vlkit, tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    if kind == "python":
+        exec(code, {})
+    elif kind == "toml":
+        (tmp_path / "recipe.toml").write_text(code)
+        assert read_recipe(tmp_path / "recipe.toml", CaptionerRecipe).start_from == "scratch"
+    else:
+        for program, *arguments in map(shlex.split, code.splitlines()):
+            assert program == "vlkit" and vlkit(*arguments).code == 0
+
+
+def test_links_lead_somewhere():
+    for page in [*PAGES, *(ROOT / "vlkit" / "pretrained").glob("*/README.md")]:
+        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
+            assert (page.parent / link).exists(), f"{page.name} links to {link}"
+
+
+def test_bundled_weights_are_small_and_have_cards():
+    folders = list((ROOT / "vlkit" / "pretrained").iterdir())
+    assert sum(path.stat().st_size for folder in folders for path in folder.iterdir()) < 60e6
+    assert all((folder / "README.md").exists() for folder in folders)

@@ -1,0 +1,42 @@
+from collections import Counter
+
+import pytest
+
+from vlkit.text.cleaning import as_sentence, words_of
+from vlkit.text.english import head_noun
+from vlkit.text.vocabulary import UNKNOWN, Vocabulary
+
+
+@pytest.mark.parametrize(
+    "raw, clean",
+    [
+        ("  The Dogs are RUNNING , fast !", "the dogs are running fast"),
+        ("50% off salt&pepper", "50 percent off salt and pepper"),
+        ("A man 's T-shirt\u2028<end> *café*", "a man's t-shirt end café"),
+    ],
+)
+def test_cleaning_is_minimal(raw, clean):
+    assert words_of(raw) == clean.split()
+
+
+def test_words_become_a_sentence():
+    assert as_sentence(["a", "cat"]) == "A cat."
+
+
+def test_extending_a_vocabulary_keeps_its_ids():
+    vocabulary = Vocabulary(["cat"]).extended(Counter(dog=3, cat=9, yak=1), min_count=2)
+    assert vocabulary.encode(["cat", "dog", "yak"]) == [4, 5, UNKNOWN]
+    assert vocabulary.decode([4, UNKNOWN, 5]) == ["cat", "dog"]
+
+
+@pytest.mark.parametrize(
+    "topic, noun",
+    [
+        ("mobile phones", "phone"),
+        ("Pastries", "pastry"),
+        ("photos of dresses", "dress"),
+        ("", None),
+    ],
+)
+def test_topic_gives_its_noun(topic, noun):
+    assert head_noun(topic) == noun

@@ -1,0 +1,230 @@
+import json
+import socket
+import subprocess
+import sys
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests.samples import (
+    ROOT,
+    chats,
+    shape,
+    tiny_captioner_fields,
+    tiny_captioner_recipe,
+    tiny_resolver_fields,
+    write_shapes,
+)
+from vlkit import Captioner, DataError, Resolver
+from vlkit.captioning.model import CaptionModel
+from vlkit.metrics.cider import cider_d
+from vlkit.metrics.ngrams import Comparison
+from vlkit.training.caption_corpus import Corpus, Photos
+from vlkit.training.caption_objectives import SelfCritical
+from vlkit.training.captioner import CaptionerRecipe, train_captioner
+from vlkit.training.resolver import ResolverRecipe
+from vlkit.training.run import RunOptions, read_recipe
+
+
+def train(folder, recipe, data, stop_at=None, texts=(), **options):
+    reports = []
+
+    def note(report):
+        reports.append(report)
+        if report.loss is not None and report.step == stop_at:
+            raise KeyboardInterrupt
+
+    train_captioner(recipe, RunOptions(folder, report=note, **options), [data], texts)
+    return reports
+
+
+def weights(folder, stage="cross_entropy"):
+    return torch.load(folder / "run" / f"{stage}.pt", weights_only=True)["weights"]
+
+
+def assert_trained_alike(first, second):
+    """Adam turns rounding noise into whole steps where a gradient is zero, so judge the bulk."""
+    gaps = torch.cat([(first[name] - second[name]).abs().flatten() for name in first])
+    assert gaps.quantile(0.95) < 1e-4
+
+
+def test_a_new_model_learns_its_data(tiny_captioner):
+    results = Captioner.from_pretrained(tiny_captioner)(
+        shape(c, 99) for c in ("red", "green", "blue")
+    )
+    assert [result.caption.split()[1] for result in results] == ["red", "green", "blue"]
+
+
+def test_fine_tuning_adds_a_new_word_and_uses_it(tiny_captioner, tmp_path):
+    changes = {"start_from": str(tiny_captioner), "cross_entropy": {"learning_rate": 5e-3}}
+    train(
+        tmp_path / "m",
+        read_recipe(None, CaptionerRecipe, changes),
+        write_shapes(tmp_path / "d", 18, "zorb"),
+    )
+    assert "red zorb" in Captioner.from_pretrained(tmp_path / "m")(shape("red")).caption
+
+
+def test_killed_mid_epoch_resumes_to_the_same_weights(backbone, shapes, tmp_path, monkeypatch):
+    fields = tiny_captioner_fields(backbone, epochs=3, save_seconds=0)
+    fields["architecture"]["dropout"] = 0.2
+    recipe = read_recipe(None, CaptionerRecipe, fields)
+    train(tmp_path / "whole", recipe, shapes)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "killed", recipe, shapes, stop_at=5)
+
+    def die_while_saving(content, path):
+        path.write_bytes(b"half")
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(torch, "save", die_while_saving)
+        train(tmp_path / "killed", recipe, shapes, resume=True)
+    resumed = train(tmp_path / "killed", recipe, shapes, resume=True)
+    assert [report.step for report in resumed if report.loss] == [5, 6, 7, 8, 9]
+    whole, killed = (
+        load_file(tmp_path / name / "model.safetensors") for name in ("whole", "killed")
+    )
+    torch.testing.assert_close(whole, killed, atol=0, rtol=0)
+
+
+def test_accumulation_changes_nothing(backbone, shapes, tmp_path):
+    for parts in (1, 3):
+        fields = tiny_captioner_fields(backbone, accumulation=parts)
+        train(tmp_path / str(parts), read_recipe(None, CaptionerRecipe, fields), shapes)
+    assert_trained_alike(weights(tmp_path / "1"), weights(tmp_path / "3"))
+
+
+def launch(processes, *arguments):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = f"--nproc-per-node {processes} --master-addr 127.0.0.1 --master-port {port}".split()
+    command = [sys.executable, "-m", "torch.distributed.run", *options, "-m", "vlkit", *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, timeout=120)
+    assert result.returncode == 0, result.stderr
+    return result.stderr
+
+
+def test_three_processes_with_uneven_shares_match_one(backbone, tmp_path, vlkit):
+    # 17 photos in batches of 8 leave a last batch of one, and 5 validate over 3 processes.
+    fields = tiny_captioner_fields(backbone, epochs=4) | {"validation_share": 0.23}
+    (tmp_path / "r.json").write_text(json.dumps(fields))
+    data = write_shapes(tmp_path / "data", 22)
+    arguments = (
+        "train",
+        "captioner",
+        "--data",
+        data,
+        "--config",
+        tmp_path / "r.json",
+        "--device",
+        "cpu",
+    )
+    many = launch(3, *arguments, "--output", tmp_path / "many")
+    one = vlkit(*arguments, "--output", tmp_path / "one").err
+    logs = [
+        [line for line in log.splitlines() if line.startswith("cross_entropy")]
+        for log in (one, many)
+    ]
+    assert len(logs[0]) == 16 and logs[0] == logs[1]  # each step's loss, and each epoch's score
+    assert_trained_alike(weights(tmp_path / "one"), weights(tmp_path / "many"))
+
+
+def test_the_crdg_trains_alike_on_two_processes(backbone, language_model, tmp_path, vlkit):
+    fields = tiny_resolver_fields(backbone, language_model) | {"validation_share": 0.3}
+    (tmp_path / "r.json").write_text(json.dumps(fields))
+    (tmp_path / "d.jsonl").write_text("\n".join(chat.model_dump_json() for chat in chats(4)))
+    arguments = (
+        "train",
+        "crdg",
+        "--data",
+        tmp_path / "d.jsonl",
+        "--config",
+        tmp_path / "r.json",
+        "--device",
+        "cpu",
+    )
+    logs = (
+        launch(2, *arguments, "--output", tmp_path / "two"),
+        vlkit(*arguments, "--output", tmp_path / "one").err,
+    )
+    two, one = (
+        [float(line.split()[-1]) for line in log.splitlines() if "score" in line] for log in logs
+    )
+    assert one[1] > one[0] and two == pytest.approx(one, rel=0.02)  # only dropout differs
+    chat = Resolver.from_pretrained(tmp_path / "two").conversation({"red": shape("red")})
+    assert chat.add("A", "the red box", mentions=[(0, 11)])[0].ranking == [("red", 1.0)]
+
+
+def test_an_existing_run_is_never_overwritten_by_accident(backbone, shapes, tmp_path):
+    train(tmp_path, tiny_captioner_recipe(backbone, epochs=1), shapes)
+    before = (tmp_path / "model.safetensors").read_bytes()
+    with pytest.raises(DataError, match="not empty"):
+        train(tmp_path, tiny_captioner_recipe(backbone), shapes)
+    with pytest.raises(DataError, match="recipe differed"):
+        train(tmp_path, tiny_captioner_recipe(backbone), shapes, resume=True)
+    assert (tmp_path / "model.safetensors").read_bytes() == before
+    train(tmp_path, tiny_captioner_recipe(backbone), shapes, overwrite=True)
+    assert (tmp_path / "model.safetensors").read_bytes() != before
+
+
+def test_training_stops_early_when_the_score_stalls(backbone, shapes, tmp_path):
+    fields = tiny_captioner_fields(backbone, epochs=50, patience=2, learning_rate=1e-9)
+    reports = train(tmp_path, read_recipe(None, CaptionerRecipe, fields), shapes)
+    assert sum(report.score is not None for report in reports) == 3
+
+
+def test_test_photos_are_never_read_and_missing_ones_are_reported(backbone, tmp_path, caplog):
+    (tmp_path / "data").mkdir()
+    (write_shapes(tmp_path / "data" / "train", 9) / "3.png").unlink()
+    write_shapes(tmp_path / "data" / "test", 9, noun="secret").joinpath("3.png").unlink()
+    train(tmp_path / "m", tiny_captioner_recipe(backbone, epochs=1), tmp_path / "data")
+    assert "secret" not in CaptionModel.load(tmp_path / "m").vocabulary.words
+    assert "Skipping train/3.png: there is no such image" in caplog.text
+
+
+def test_all_three_stages_run_with_texts(backbone, shapes, tmp_path):
+    (tmp_path / "t.jsonl").write_text('{"captions": ["a red kite", "a green kite"]}\n' * 4)
+    stage = {"epochs": 1, "batch_size": 8, "texts": 1}
+    recipe = tiny_captioner_recipe(
+        backbone, pretraining=stage, self_critical=stage | {"distinctness": 0.2}
+    )
+    reports = train(tmp_path / "m", recipe, shapes, texts=[tmp_path / "t.jsonl"])
+    assert {r.stage for r in reports if r.score is not None} == {
+        "pretraining",
+        "cross_entropy",
+        "self_critical",
+    }
+    assert "kite" in CaptionModel.load(tmp_path / "m").vocabulary.words
+
+
+def test_self_critical_reward_sees_the_end(tiny_captioner):
+    captions = [
+        ["a dog with a ball", "a dog with a stick", "a brown dog"],
+        ["a cat"],
+        ["two birds"],
+    ]
+    corpus = Corpus(Photos(captions, read=None), validation=Photos([["a brown dog"]] * 9, None))
+    objective = SelfCritical(
+        CaptionModel.load(tiny_captioner), corpus, CaptionerRecipe().self_critical
+    )
+    samples = ["a dog with a".split(), "a dog with a ball".split()]
+    cut, whole = objective.reward(samples, [0, 0])
+    blind = Comparison(samples, [[caption.split() for caption in captions[0]]] * 2)
+    cut_blind, whole_blind = cider_d(blind, objective.frequencies)
+    assert cut / whole < cut_blind / whole_blind - 0.05
+    assert objective.frequencies.images == 3  # training data alone
+
+
+def test_recipes_are_valid_and_typos_are_errors(tmp_path):
+    for path in (ROOT / "recipes").glob("captioner*.toml"):
+        assert read_recipe(path, CaptionerRecipe) != CaptionerRecipe()
+    assert read_recipe(ROOT / "recipes" / "resolver.toml", ResolverRecipe).start_from == "scratch"
+    for text, cause in [
+        ("[cross_entropy]\nepoch = 3", "cross_entropy.epoch"),
+        ("[architecture]\nasfa = false", "scratch"),
+    ]:
+        (tmp_path / "r.toml").write_text(text)
+        with pytest.raises(DataError, match=cause):
+            read_recipe(tmp_path / "r.toml", CaptionerRecipe)

@@ -1,0 +1,3 @@
+from vlkit.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Relation-aware captioning: ORT, ASFA and AORA, search, and the `Captioner`."""

@@ -1,0 +1,118 @@
+"""The captioning head: regions and concept words in, next-word logits out."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from vlkit.captioning.concepts import Concepts
+from vlkit.captioning.config import CaptionerConfig
+from vlkit.captioning.encoder import build_encoder
+from vlkit.captioning.geometry import sinusoids
+from vlkit.captioning.layers import DecoderLayer, KeysValues
+from vlkit.hub import loading
+from vlkit.model_folder import read_config, write_config, write_json, write_weights
+from vlkit.text.vocabulary import Vocabulary
+from vlkit.vision.regions import Regions
+
+KIND = "captioner"
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Encoded images, as the decoder reads them."""
+
+    layers: list[KeysValues]
+    bias: Tensor  # (images, 1, 1, tokens)
+
+    def select(self, images: Tensor) -> "Memory":
+        return Memory([layer.select(images) for layer in self.layers], self.bias[images])
+
+
+class WordEmbedding(nn.Embedding):
+    """Small weights, which the output layer shares, scaled up to unit size on the way in."""
+
+    def reset_parameters(self) -> None:
+        nn.init.normal_(self.weight, std=self.embedding_dim**-0.5)
+
+    def forward(self, input: Tensor) -> Tensor:
+        scaled: Tensor = super().forward(input) * self.embedding_dim**0.5
+        return scaled
+
+
+class CaptionModel(nn.Module):
+    def __init__(self, config: CaptionerConfig, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.config, self.vocabulary = config, vocabulary
+        parts = config.architecture
+        self.encoder = build_encoder(config)
+        self.concepts = None
+        if config.concept_words:
+            sizes = config.concept_words, config.embedding_size, parts.width, parts.concepts
+            self.concepts = Concepts(*sizes)
+        self.words = WordEmbedding(len(vocabulary), parts.width)
+        self.word_bias = nn.Parameter(torch.zeros(len(vocabulary)))
+        self.layers = nn.ModuleList(
+            DecoderLayer(parts.width, parts.heads, parts.dropout)
+            for _ in range(parts.decoder_layers)
+        )
+        self.norm = nn.LayerNorm(parts.width)
+        self.dropout = nn.Dropout(parts.dropout)
+
+    def encode(self, regions: Regions) -> Memory:
+        tokens, bias = self.encoder(regions)
+        if self.concepts is not None:
+            concepts = self.concepts(self.encoder.standardise(regions.embedding), self.words)
+            tokens, bias = torch.cat([tokens, concepts], 1), F.pad(bias, (0, concepts.shape[1]))
+        layers = [layer.cross_attention.remember(tokens) for layer in self._decoder_layers]
+        return Memory(layers, bias[:, None, None])
+
+    def guidance(self, regions: Regions) -> Tensor:
+        """A penalty for each word that the image does not bear out: (images, vocabulary)."""
+        penalties = regions.embedding.new_zeros(len(regions), len(self.vocabulary))
+        if self.concepts is not None:
+            embedding = self.encoder.standardise(regions.embedding)
+            penalties[:, self.concepts.word_ids] = self.concepts.guidance(embedding)
+        return penalties
+
+    def decode(
+        self, ids: Tensor, memory: Memory, past: list[KeysValues] | None = None
+    ) -> tuple[Tensor, list[KeysValues]]:
+        """States for `ids` (rows, words), which follow the words in `past`, and the new past.
+
+        Each image of `memory` serves the same number of consecutive rows.
+        """
+        start = past[0].keys.shape[2] if past else 0
+        positions = torch.arange(start, start + ids.shape[1], device=ids.device)
+        states = self.dropout(self.words(ids) + sinusoids(positions, self.words.embedding_dim, 100))
+        present = []
+        for index, layer in enumerate(self.layers):
+            states, seen = layer(states, memory.layers[index], memory.bias, past and past[index])
+            present.append(seen)
+        return self.norm(states), present
+
+    def logits(self, states: Tensor) -> Tensor:
+        return F.linear(states, self.words.weight, self.word_bias).float()
+
+    @property
+    def _decoder_layers(self) -> list[DecoderLayer]:
+        return list(self.layers)  # type: ignore[arg-type]
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        write_weights(folder / "model.safetensors", self.state_dict())
+        write_json(folder / "vocabulary.json", self.vocabulary.words)
+        write_config(folder, KIND, self.config)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        config = read_config(folder, KIND, CaptionerConfig)
+        with loading(folder):
+            model = cls(config, Vocabulary(json.loads((folder / "vocabulary.json").read_bytes())))
+            model.load_state_dict(load_file(folder / "model.safetensors"))
+        return model.eval()

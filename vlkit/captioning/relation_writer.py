@@ -1,0 +1,85 @@
+"""Writing captions with vlkit's own head."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from vlkit.captioning.explanation import explain_regions
+from vlkit.captioning.grammar import Grammar
+from vlkit.captioning.kinds import BLANK, Kinds, is_flat
+from vlkit.captioning.model import CaptionModel
+from vlkit.captioning.results import Alternative, Caption, Status
+from vlkit.captioning.search import Hypothesis, SearchSettings, search
+from vlkit.errors import DataError, ModelError
+from vlkit.hardware import varying_lengths
+from vlkit.text.cleaning import as_sentence
+from vlkit.vision.encoder import ImageEncoder
+from vlkit.vision.images import ImageSource
+from vlkit.vision.preprocessing import View
+from vlkit.vision.regions import Regions
+
+# A caption is uncertain when the image gives its content words less than this mean probability.
+MIN_SUPPORT = 0.1
+_MIN_SCORE = -1.5  # the same judgement for a model that has no concept words
+
+
+class RelationWriter:
+    def __init__(
+        self, folder: Path, device: torch.device, settings: SearchSettings, explain: bool
+    ) -> None:
+        self.device, self.settings, self.explain = device, settings, explain
+        self.model = CaptionModel.load(folder).to(device)
+        self.grammar = Grammar(self.model.vocabulary).to(device)
+        self.generator = torch.Generator().manual_seed(settings.seed)
+        self.encoder, self.kinds, config = None, None, self.model.config
+        if config.backbone is not None:
+            self.encoder = ImageEncoder(config.backbone.fetch(), config.regions, device)
+            self.kinds = Kinds.load(folder)
+            _ = self.encoder.tower  # a model that cannot load should say so before any work
+        self.batch_size = self.encoder.batch_size if self.encoder else 64
+
+    @property
+    def _images(self) -> ImageEncoder:
+        if self.encoder is None:
+            raise DataError("this model was trained on bottom-up features, and cannot read images")
+        return self.encoder
+
+    def prepare(self, source: ImageSource) -> View | None:
+        """None stands for a blank image."""
+        view = self._images.view(source)
+        return None if is_flat(view.image) else view
+
+    def write(self, batch: Sequence[View | None]) -> list[Caption]:
+        views = [view for view in batch if view is not None]
+        written = iter(self.write_regions(self._images.encode(views)) if views else [])
+        return [BLANK if view is None else next(written) for view in batch]
+
+    @torch.no_grad()
+    def write_regions(self, regions: Regions) -> list[Caption]:
+        regions, model = regions.to(self.device), self.model
+        with varying_lengths():
+            memory, guidance = model.encode(regions), model.guidance(regions)
+            found = search(model, self.grammar, memory, self.settings, self.generator, guidance)
+        if not all(found):
+            raise ModelError("the model's vocabulary has no words that make a sentence")
+        nothing = [None] * len(regions)
+        kinds = self.kinds(regions.embedding) if self.kinds else nothing
+        explanations = explain_regions(model.encoder, regions) if self.explain else nothing
+        trusted = self._trusted(regions, [best for best, *_ in found])
+
+        captions = []
+        for own, kind, explanation, ok in zip(found, kinds, explanations, trusted, strict=True):
+            best, *rest = (
+                Alternative(as_sentence(model.vocabulary.decode(ids)), score) for ids, score in own
+            )
+            status: Status = "ok" if ok else "uncertain"
+            captions.append(kind or Caption(*best, status, None, tuple(rest), explanation))
+        return captions
+
+    def _trusted(self, regions: Regions, captions: list[Hypothesis]) -> list[bool]:
+        if self.model.concepts is None:
+            return [caption.score >= _MIN_SCORE for caption in captions]
+        embedding = self.model.encoder.standardise(regions.embedding)
+        support = self.model.concepts.support(embedding, [caption.ids for caption in captions])
+        return [value >= MIN_SUPPORT for value in support]

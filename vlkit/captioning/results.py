@@ -1,0 +1,35 @@
+"""What captioning returns."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Status = Literal["ok", "uncertain", "blank"]
+Box = tuple[float, float, float, float]  # left, top, right, bottom, in fractions of the image
+
+
+class Alternative(NamedTuple):
+    caption: str
+    score: float
+
+
+class Explanation(NamedTuple):
+    regions: list[Box]  # those that ASFA weighted most, strongest first
+    relations: list[tuple[Box, Box]]  # the strongest, each from its query to its key
+
+
+@dataclass(frozen=True)
+class Caption:
+    caption: str
+    score: float  # at most 0, and higher is surer; 0 where no search was needed
+    status: Status = "ok"
+    image: str | None = None  # the path, if the image came as one
+    alternatives: tuple[Alternative, ...] = ()  # the rest of the n-best list
+    explanation: Explanation | None = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Stands in an iterator for an image that could not be read."""
+
+    error: str
+    image: str | None = None

@@ -1,0 +1,168 @@
+"""`vlkit resolve`."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.text import Text
+
+from vlkit.cli import output, terminal
+from vlkit.cli.output import Output, Record, TableLayout
+from vlkit.errors import DataError, ImageError
+from vlkit.resolution.results import as_record
+from vlkit.vision.files import find_images
+
+if TYPE_CHECKING:
+    from vlkit.data.dialogue import Dialogue
+    from vlkit.resolution.resolver import Resolver
+
+
+class Method(StrEnum):
+    MEMORY = "memory"
+    PLAIN = "plain"
+
+
+def resolve(
+    dialogue: Annotated[
+        Path, typer.Argument(help="A transcript, JSON or JSON Lines; '-' for a live chat on stdin.")
+    ],
+    images: Annotated[
+        list[Path] | None, typer.Option(help="A candidate image or a folder of them. Repeatable.")
+    ] = None,
+    topic: Annotated[str | None, typer.Option(help="What the images show, such as 'dogs'.")] = None,
+    model: Annotated[str | None, typer.Option(help="A resolver's folder or Hub id.")] = None,
+    method: Annotated[Method, typer.Option(help="'plain' is the paper's.")] = Method.MEMORY,
+    find_mentions: Annotated[
+        bool, typer.Option("--find-mentions", help="Find them even where they are given.")
+    ] = False,
+    acknowledge: Annotated[
+        bool, typer.Option("--acknowledge", help="In a live chat, end each reply with a line.")
+    ] = False,
+    format: output.FormatOption = None,
+    out: output.OutputOption = None,
+    html: output.HtmlOption = None,
+    resume: output.ResumeOption = False,
+    overwrite: output.OverwriteOption = False,
+    device: terminal.Device = None,
+) -> None:
+    """Tell which image each mention in a dialogue means."""
+    from vlkit.data.dialogue import name_images
+
+    is_live, tally = str(dialogue) == "-", terminal.Tally()
+    destination = Output(
+        out, format or (output.Format.JSONL if acknowledge else None), resume, overwrite
+    )
+    output.check_target(html, overwrite)
+    if is_live and (html or resume):
+        raise DataError("--html and --resume need a file of dialogues, not a live chat")
+    if acknowledge and not (is_live and destination.format == output.Format.JSONL):
+        raise DataError("--acknowledge is for a live chat ('-') in JSON Lines")
+    named = name_images(find_images(images or []))
+    if images and not named:
+        raise DataError(f"there are no images in {', '.join(map(str, images))}")
+    dialogues = [] if is_live else list(_usable(dialogue, named, topic, find_mentions, tally))
+    if not (is_live or dialogues):
+        tally.exit()
+        raise DataError(f"{dialogue}: there are no dialogues in it")
+
+    from vlkit.cli.live import serve
+    from vlkit.cli.pages import DialoguePage
+    from vlkit.resolution.resolver import Resolver
+
+    terminal.allow_large_images()
+    resolver = Resolver.from_pretrained(model, device=device, method=method.value)
+    paths = {*named.values(), *(path for entry in dialogues for path in entry.images.values())}
+    unreadable = _embed(resolver, sorted(paths), tally)
+    if is_live:
+        chat = resolver.conversation(
+            {n: p for n, p in named.items() if p not in unreadable}, topic=topic
+        )
+        with destination.writing(_TABLE, live=True) as write:
+            serve(resolver, chat, write, acknowledge, tally)
+        return tally.exit()
+
+    page = DialoguePage() if html else None
+    earlier = list(destination.earlier("dialogue", lambda record: True))
+    written = {_key(record) for record in earlier}
+    # Only the dialogue that was being written can be incomplete.
+    finished = {record["dialogue"] for record in earlier} - {r["dialogue"] for r in earlier[-1:]}
+    total = sum(len(entry.turns) for entry in dialogues)
+    with destination.writing(_TABLE) as write, terminal.progress("Resolving", total) as advance:
+        for entry in (_without(entry, unreadable) for entry in dialogues):
+            if not entry.images:
+                tally.failure(f"dialogue {entry.id}: none of its images could be read")
+                continue
+            records, turn = [], 0
+            for resolution in [] if entry.id in finished and not page else resolver.resolve(entry):
+                if _key(record := as_record(entry.id, resolution)) not in written:
+                    write(record)
+                records += [record] if page else []
+                advance(resolution.turn - turn)
+                turn = resolution.turn
+            advance(len(entry.turns) - turn)
+            tally.done += 1
+            if page:
+                page.add(entry, records)
+    if page and html:
+        page.write(html)
+    tally.exit()
+
+
+def _usable(
+    path: Path, images: dict[str, Path], topic: str | None, find: bool, tally: terminal.Tally
+) -> Iterator["Dialogue"]:
+    from vlkit.data.dialogue_files import scan_dialogues
+
+    for entry in scan_dialogues(path, images):
+        if isinstance(entry, DataError):
+            tally.failure(str(entry))
+        elif not entry.images:
+            tally.failure(f"{path}: dialogue {entry.id} has no images; name some with --images")
+        else:
+            turns = [t.model_copy(update={"mentions": None}) if find else t for t in entry.turns]
+            yield entry.model_copy(update={"topic": entry.topic or topic, "turns": turns})
+
+
+def _embed(resolver: "Resolver", paths: list[Path], tally: terminal.Tally) -> set[Path]:
+    """Fill the feature store, and return the images that cannot be read."""
+    with terminal.progress("Reading images", len(paths)) as advance:
+        results = resolver.models.embed_images(paths, advance)
+    bad = {path: r for path, r in zip(paths, results, strict=True) if isinstance(r, ImageError)}
+    for error in bad.values():
+        tally.failure(str(error))
+    return set(bad)
+
+
+def _without(dialogue: "Dialogue", unreadable: set[Path]) -> "Dialogue":
+    images = {name: path for name, path in dialogue.images.items() if path not in unreadable}
+    turns = [
+        turn.model_copy(update={"candidates": [name for name in turn.candidates if name in images]})
+        if turn.candidates
+        else turn
+        for turn in dialogue.turns
+    ]
+    return dialogue.model_copy(update={"images": images, "turns": turns})
+
+
+def _key(record: Record) -> tuple[object, ...]:
+    return tuple(record.get(field) for field in ("dialogue", "turn", "start", "end"))
+
+
+def _row(record: Record) -> list[str | Text]:
+    taken = [entry for entry in record["ranking"] if entry["image"] in record["referents"]]
+    status = record["status"]
+    return [
+        f"{record['dialogue']}:{record['turn']}",
+        record["mention"],
+        record["description"],
+        terminal.plain(", ".join(record["referents"]), "bold"),
+        f"{sum(entry['probability'] for entry in taken):.0%}" if taken else "",
+        terminal.plain(status, "" if status == "resolved" else "yellow"),
+    ]
+
+
+_TABLE = TableLayout(
+    {"Turn": 6, "Mention": 10, "Description": 13, "Image": 8, "P": 4, "Status": 7}, _row
+)

@@ -1,0 +1,102 @@
+"""Images with their captions, from a caption file or from a data set's folder."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+
+from vlkit.data.caption_files import CaptionRow, read_caption_file
+from vlkit.data.text_files import read_text
+from vlkit.errors import DataError
+from vlkit.vision.files import find_images
+
+_SPLITS = {
+    **dict.fromkeys(["train", "training", "restval"], "train"),
+    **dict.fromkeys(["validation", "valid", "val", "dev"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+_CAPTION_FILES = ("metadata.*", "*.token.txt", "*.token", "captions.*", "results.csv", "*.parquet")
+
+
+@dataclass
+class CaptionedImage:
+    name: str | None
+    captions: list[str] = field(default_factory=list)
+    split: str | None = None  # train, validation or test, where the data set says
+    image_id: str | None = None
+    image: Path | bytes | None = None  # None until located, or if it is not there
+
+
+def read_rows(path: Path) -> list[CaptionRow]:
+    """The entries of a file, or of a folder, with names relative to the file's or that folder."""
+    rows = list(_folder_rows(path)) if path.is_dir() else read_caption_file(path)
+    if not rows:
+        raise DataError(
+            f"{path}: found no captions: expected a .txt file beside each image, "
+            f"or one of {', '.join(_CAPTION_FILES)}"
+        )
+    listed = _flickr_splits(_root(path))
+    return [replace(row, split=_SPLITS.get(row.split or listed.get(row.name, ""))) for row in rows]
+
+
+def read_captions(path: Path) -> list[CaptionedImage]:
+    """One record an image, in the file's order."""
+    images: dict[str | int, CaptionedImage] = {}
+    for index, row in enumerate(read_rows(path)):
+        blank = CaptionedImage(row.name, [], row.split, row.image_id, row.content)
+        images.setdefault(row.name or index, blank).captions += filter(None, row.captions)
+    return list(images.values())
+
+
+def locate_images(images: Iterable[CaptionedImage], path: Path) -> None:
+    """Find each image by its path, or else by its file name anywhere beside the captions."""
+    root = _root(path)
+    if root.name == "annotations":  # COCO keeps its images one level up
+        root = root.parent
+    by_name: dict[str, list[Path]] | None = None
+    for record in images:
+        if record.image is not None or record.name is None:
+            continue
+        if os.path.isfile(direct := _root(path) / record.name):
+            record.image = direct
+            continue
+        if by_name is None:
+            by_name = defaultdict(list)
+            for found in find_images([root]):
+                by_name[found.name].append(found)
+        matches = by_name[PurePosixPath(record.name).name]
+        if len(matches) > 1:
+            raise DataError(f"{path}: '{record.name}' could be {matches[0]} or {matches[1]}")
+        record.image = matches[0] if matches else None
+
+
+def _root(path: Path) -> Path:
+    return path if path.is_dir() else path.absolute().parent
+
+
+def _folder_rows(folder: Path) -> Iterator[CaptionRow]:
+    for pattern in _CAPTION_FILES:
+        if files := sorted(path for path in folder.glob(pattern) if path.name[0] != "."):
+            for file in files:
+                split = _SPLITS.get(file.stem.split("-")[0])  # the Hub's train-00000-of-00001
+                yield from (replace(r, split=r.split or split) for r in read_caption_file(file))
+            return
+    if parts := [part for part in sorted(folder.iterdir()) if part.name.lower() in _SPLITS]:
+        for part in parts:
+            for row in _folder_rows(part):
+                yield replace(row, name=f"{part.name}/{row.name}", split=part.name.lower())
+        return
+    for image in find_images([folder]):
+        if (sidecar := image.with_suffix(".txt")).is_file():
+            lines = filter(None, map(str.strip, read_text(sidecar).split("\n")))
+            yield CaptionRow(image.relative_to(folder).as_posix(), tuple(lines))
+
+
+def _flickr_splits(folder: Path) -> dict[str | None, str]:
+    return {
+        name: split
+        for split in ("train", "dev", "test")
+        for listing in folder.glob(f"Flickr_8k.{split}Images.txt")
+        for name in read_text(listing).split()
+    }

@@ -1,0 +1,96 @@
+"""Dialogue records. Offsets count code points, and `end` is exclusive."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, field_validator, model_validator
+
+from vlkit.errors import DataError
+
+MAX_TURN_LENGTH = 100_000  # characters
+MAX_TURNS = 1_000_000
+MAX_CANDIDATES = 100_000
+
+
+class Record(BaseModel):
+    """Chat logs carry keys of their own, such as time stamps, so unknown keys are passed over."""
+
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+
+class Mention(Record):
+    start: int
+    end: int
+    # Gold labels, for training and scoring only.
+    referents: list[str] | None = None
+    description: str | None = None
+    silent: bool = False  # informs later answers, but gets none of its own
+
+
+class Turn(Record):
+    text: str
+    speaker: str | None = None
+    round: str | None = None
+    candidates: list[str] | None = None  # None: all images are in play
+    mentions: list[Mention] | None = None  # None: not known
+    partial: bool = False  # there may be more than `mentions`; those are found, and are silent
+
+    @model_validator(mode="after")
+    def _spans_fit(self) -> Self:
+        if len(self.text) > MAX_TURN_LENGTH:
+            raise ValueError(f"the message is over the limit of {MAX_TURN_LENGTH:,} characters")
+        for mention in self.mentions or []:
+            span = f"the span {mention.start}:{mention.end}"
+            if not 0 <= mention.start <= mention.end <= len(self.text):
+                raise ValueError(f"{span} is outside its text of {len(self.text)} characters")
+            if not self.words_at(mention).strip():
+                raise ValueError(f"{span} is empty")
+        return self
+
+    def words_at(self, mention: Mention) -> str:
+        return self.text[mention.start : mention.end]
+
+
+class Dialogue(Record):
+    turns: list[Turn]
+    id: str = ""
+    topic: str | None = None
+    images: dict[str, Path] = {}
+
+    @field_validator("turns", mode="before")
+    @classmethod
+    def _within_limit(cls, turns: Any) -> Any:
+        if isinstance(turns, list) and len(turns) > MAX_TURNS:
+            raise ValueError(f"the dialogue is over the limit of {MAX_TURNS:,} turns")
+        return turns
+
+    @field_validator("images", mode="before")
+    @classmethod
+    def _name_listed_images(cls, images: Any) -> Any:
+        if isinstance(images, list) and all(isinstance(path, str | Path) for path in images):
+            return name_images(map(Path, images))
+        return {} if images is None else images
+
+    def labelled(self) -> list[tuple[int, Mention]]:
+        """The mentions that have gold referents, each with its turn's number."""
+        numbered = enumerate(self.turns)
+        return [(n, m) for n, turn in numbered for m in turn.mentions or [] if m.referents]
+
+
+def name_images(paths: Iterable[Path]) -> dict[str, Path]:
+    """Name images by stem. Where two share one, use as much of the path as sets them apart."""
+    unique = list({path.absolute(): path for path in paths}.values())
+    if len(unique) > MAX_CANDIDATES:
+        raise DataError(
+            f"{len(unique):,} images are over the limit of {MAX_CANDIDATES:,} candidates"
+        )
+    names, depth = [path.stem for path in unique], 1
+    while clashes := {name for name, count in Counter(names).items() if count > 1}:
+        names = [
+            Path(*path.absolute().parts[-depth:]).as_posix() if name in clashes else name
+            for name, path in zip(names, unique, strict=True)
+        ]
+        depth += 1
+    return dict(zip(names, unique, strict=True))

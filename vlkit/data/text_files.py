@@ -1,0 +1,51 @@
+"""Reading text and JSON, with errors that give the file and line."""
+
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from vlkit.errors import DataError, explain
+
+_BLANK = re.compile(r"\s*")
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, with or without a BOM, with any line ending, and gzipped if the name says so."""
+    try:
+        with (gzip.open if path.suffix == ".gz" else open)(
+            path, "rt", encoding="utf-8-sig"
+        ) as file:
+            return str(file.read())
+    except UnicodeDecodeError as error:
+        raise DataError(f"{path}: not UTF-8 text; save it as UTF-8") from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise DataError(f"{path}: {explain(error)}") from error
+
+
+def parse_json(text: str, source: str | Path, first_line: int = 1) -> Iterator[tuple[int, Any]]:
+    """Each top-level value with the line it starts on: this reads JSON and JSON Lines alike."""
+    decoder, end, line = json.JSONDecoder(), 0, first_line
+    counted = 0
+    while (start := _BLANK.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+        line += text.count("\n", counted, start)
+        counted = start
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            # A line that is cut short is only noticed on the next one.
+            noticed = line + text[start : error.pos].rstrip().count("\n")
+            cause = error.msg.removesuffix(" at").removesuffix(" starting")
+            raise DataError(f"{source}:{noticed}: broken JSON: {cause}") from error
+        except (RecursionError, ValueError) as error:
+            cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
+            raise DataError(f"{source}:{line}: broken JSON: {cause}") from error
+        yield line, value
+
+
+def suffix_of(path: Path) -> str:
+    """The lower-case suffix that names the format, under any `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix

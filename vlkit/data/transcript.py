@@ -1,0 +1,116 @@
+"""Plain-text chats: "Ana: I love >>that one<<!", a turn a line."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from vlkit.data.dialogue import Mention, Turn
+from vlkit.errors import DataError, explain
+
+_CLOCK = r"\d{1,2}[:.]\d\d(?:[:.]\d+){0,2}Z?(?:\s?[AaPp]\.?[Mm]\.?)?"
+_TIME = rf"(?:\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}(?:,?\s+|T))?{_CLOCK}"
+_STAMP = rf"[\[(]{_TIME}[\])]"
+_HEAD = re.compile(
+    rf"""(?P<indent>[\s\u200e]*+)
+    (?P<stamp>{_STAMP}\s*|{_TIME}\s+(?:[-–]\s+)?)?
+    (?P<speaker>[^\s:：,!?<>"][^:：,!?<>"]{{0,39}}?)
+    \s?(?:{_STAMP})?[:：](?!//|(?<=\d:)\d|(?<=\s:)\S)\s*""",  # not in a URL, a time or a smiley
+    re.VERBOSE,
+)
+_MARK = re.compile(r">>(?!>)|<<")
+
+
+@dataclass
+class _Message:
+    line: int
+    speaker: str | None
+    parts: list[str]
+
+
+def parse_transcript(text: str, source: str | Path) -> list[Turn]:
+    """If any mention is marked, only marked ones are answered. Otherwise none are known."""
+    turns = [_to_turn(message, source) for message in _messages(text)]
+    if any(turn.mentions for turn in turns):
+        return [
+            turn.model_copy(update={"mentions": turn.mentions or [], "partial": True})
+            for turn in turns
+        ]
+    return turns
+
+
+def parse_line(line: str, source: str, number: int) -> Turn:
+    """One line of a live chat, where there is no whole file to judge it by."""
+    head = _HEAD.match(line)
+    speaker, text = (head["speaker"].strip(), line[head.end() :]) if head else (None, line)
+    return _to_turn(_Message(number, speaker, [text.strip()]), source)
+
+
+def _messages(text: str) -> list[_Message]:
+    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    heads = [_HEAD.match(line) for _, line in lines]
+    counts = Counter(head["speaker"].strip() for head in heads if head)
+    commonest = counts.most_common(1)[0][0] if counts else None
+    usual = next((head for head in heads if head and head["speaker"].strip() == commonest), None)
+    # With hardly a name in sight, the file has no speakers, and its colons are only colons.
+    if usual and not heads[0] and counts.total() < 2 and len(lines) > 2:
+        usual = None
+
+    messages: list[_Message] = []
+    for (number, line), head in zip(lines, heads, strict=True):
+        if head and usual and (not messages or _starts_a_turn(head, usual, counts)):
+            messages.append(_Message(number, head["speaker"].strip(), [line[head.end() :].strip()]))
+        elif messages and messages[-1].speaker is not None:
+            messages[-1].parts.append(line.strip())
+        else:
+            messages.append(_Message(number, None, [line.strip()]))
+    return messages
+
+
+def _starts_a_turn(head: re.Match[str], usual: re.Match[str], counts: Counter[str]) -> bool:
+    """A wrapped line can hold a colon too, so a name seen only once must look like the others."""
+    name = head["speaker"].strip()
+    if head["stamp"] or counts[name] > 1:
+        return True
+    words = name.split()
+    return not (
+        usual["stamp"]
+        or len(head["indent"]) > len(usual["indent"]) + 1
+        or len(words) > 4
+        or (usual["speaker"][0].isupper() and words[0].islower())
+        or (len(words) > 2 and words[-1].islower())
+    )
+
+
+def _to_turn(message: _Message, source: str | Path) -> Turn:
+    try:
+        text, mentions = _take_marks(" ".join(filter(None, message.parts)))
+        return Turn(
+            speaker=message.speaker, text=text, mentions=mentions or None, partial=bool(mentions)
+        )
+    except (ValidationError, DataError) as error:
+        raise DataError(f"{source}:{message.line}: {explain(error)}") from error
+
+
+def _take_marks(marked: str) -> tuple[str, list[Mention]]:
+    marks = list(_MARK.finditer(marked))
+    pieces, mentions, copied, length = [], [], 0, 0
+    for mark, following in zip(marks, [*marks[1:], None], strict=False):
+        if mark.start() < copied:
+            continue
+        if mark[0] == ">>" and following and following[0] == "<<":
+            before, words = marked[copied : mark.start()], marked[mark.end() : following.start()]
+            if not (words := words.strip()):
+                raise DataError("there is nothing between '>>' and '<<'")
+            start = length + len(before)
+            length, copied = start + len(words), following.end()
+            mentions.append(Mention(start=start, end=length))
+            pieces += [before, words]
+        # A mark that touches no word is ordinary text, such as the ">> " of a quotation.
+        elif mark[0] == ">>" and marked[mark.end() : mark.end() + 1].isalnum():
+            raise DataError("'>>' has no closing '<<'")
+        elif mark[0] == "<<" and marked[max(0, mark.start() - 1) : mark.start()].isalnum():
+            raise DataError("'<<' has no opening '>>'")
+    return "".join([*pieces, marked[copied:]]), mentions

@@ -1,0 +1,36 @@
+"""Which device and number format to compute with."""
+
+from contextlib import AbstractContextManager
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from vlkit.errors import DataError, explain
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """The named device, or the best one present."""
+    if name is None:
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise DataError(f"cannot use the device '{name}': {explain(error)}") from error
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """True only where bfloat16 is native: emulating it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    return torch.bfloat16 if has_fast_bfloat16(device) else torch.float32
+
+
+def varying_lengths() -> AbstractContextManager[None]:
+    """Keep attention off cuDNN, which spends longer planning each new shape than running it."""
+    return sdpa_kernel(
+        [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    )

@@ -1,0 +1,1 @@
+"""Caption, description, retrieval and span metrics."""

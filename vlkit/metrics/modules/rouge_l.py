@@ -1,0 +1,7 @@
+from vlkit.metrics.modules.reference_metric import ReferenceMetric
+
+
+class RougeL(ReferenceMetric):
+    """ROUGE-L, as pycocoevalcap computes it."""
+
+    keys = ("rouge_l",)

@@ -1,0 +1,1 @@
+"""Reference resolution: mention finding, the CRDG, entity memory, and the `Resolver`."""

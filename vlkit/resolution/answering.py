@@ -1,0 +1,204 @@
+"""From described mentions to answers: memory, plurals, what is ruled out, and how sure to be."""
+
+import math
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import expit, softmax
+
+from vlkit.data.dialogue import Mention, Turn
+from vlkit.resolution.candidates import Candidates
+from vlkit.resolution.config import ResolverConfig
+from vlkit.resolution.linker import Linker
+from vlkit.resolution.memory import Array, EntityMemory
+from vlkit.resolution.observation import Flags, Observation
+from vlkit.resolution.plurals import choose_several
+from vlkit.resolution.queries import Embed, Queries
+from vlkit.resolution.results import Ranked, Resolution, Status
+from vlkit.resolution.wording import Wording, read_wording, with_noun, wording_of
+from vlkit.text.english import content_words
+
+_RECENT = 6
+_HEARD = 40  # mentions; more than the CRDG's window holds
+_PLURAL_REST = 0.02  # the share left to the images that a plural does not take
+
+
+class Answerer:
+    """One dialogue's state on the image side. With no linker it is the paper's plain method."""
+
+    def __init__(
+        self,
+        config: ResolverConfig,
+        linker: Linker | None,
+        embed: Embed,
+        candidates: Candidates,
+        topic: str | None,
+    ) -> None:
+        self.config, self.candidates = config, candidates
+        self.queries = Queries(embed, config.memory, topic)
+        self.memory = EntityMemory(linker, config.memory) if linker else None
+        self.previous: Observation | None = None
+        self.recent: deque[list[int]] = deque(maxlen=_RECENT)
+        self.heard: deque[frozenset[str]] = deque(maxlen=_HEARD)
+        self.corrected: dict[frozenset[str], int] = {}
+
+    def prefetch(self, described: Iterable[tuple[Turn, Mention]]) -> None:
+        """Embed many mentions' texts in one batch."""
+        noun, texts = self.queries.noun, []
+        for turn, mention in described:
+            texts.append(mention.description or "")
+            if self.memory:
+                texts.append(read_wording(turn, mention, noun).wanted)
+        self.queries.prefetch(texts)
+
+    def answer(self, number: int, turn: Turn, mention: Mention, pinned: int | None) -> Resolution:
+        """`mention` carries the CRDG's description, and `pinned` a user's correction."""
+        wording = read_wording(turn, mention, self.queries.noun)
+        in_play, description = self.candidates.in_play(turn.candidates), mention.description or ""
+        if self.memory and wording.ruled_out:
+            description = wording.wanted or f"not {wording.ruled_out}"
+        status: Status
+        if not in_play.any():
+            probabilities, slots, status = np.zeros(len(in_play)), list[int](), "no_match"
+        elif self.memory:
+            seen = self._observe(number, turn, wording, description, in_play, pinned)
+            probabilities, slots, status = self._with_memory(self.memory, seen, description)
+            self.previous = seen
+        else:
+            text = self.queries.plain(with_noun(description, self.queries.noun))
+            scores = self.config.memory.scale * (self.candidates.embeddings @ text).astype(float)
+            if pinned is not None:
+                scores[pinned] = scores.max() + 100
+            probabilities = softmax(np.where(in_play, scores, -np.inf))
+            slots, status = self._judge(probabilities, description)
+        self.recent.appendleft([] if status == "no_match" else slots)
+
+        names, playing = self.candidates.names, np.flatnonzero(in_play)
+        order = playing[np.argsort(-probabilities[playing], stable=True)]
+        return Resolution(
+            turn=number,
+            start=mention.start,
+            end=mention.end,
+            mention=turn.words_at(mention),
+            description=with_noun(description, self.queries.noun),
+            status=status,
+            referents=[names[slot] for slot in slots] if status != "no_match" else [],
+            ranking=list(map(Ranked, map(names.__getitem__, order), probabilities[order].tolist())),
+        )
+
+    def _observe(
+        self,
+        number: int,
+        turn: Turn,
+        wording: Wording,
+        description: str,
+        in_play: Flags,
+        pinned: int | None,
+    ) -> Observation:
+        if pinned is not None and wording.content:
+            self.corrected[wording.content] = pinned
+        elif not (wording.is_other or wording.is_plural or pinned is not None):
+            known = self.corrected.get(wording.content)
+            pinned = known if known is not None and in_play[known] else None
+        wording = self._completed(wording, description)
+        return Observation(
+            number=self.previous.number + 1 if self.previous else 0,
+            turn=number,
+            speaker=turn.speaker,
+            round=turn.round,
+            wording=wording,
+            gist=self.queries.gist(wording),
+            query=self.queries.query(wording, description),
+            in_play=in_play,
+            pinned=pinned,
+        )
+
+    def _completed(self, wording: Wording, description: str) -> Wording:
+        """The description speaks for "it" if the CRDG found an antecedent new to memory."""
+        described = wording_of(description, self.queries.noun)
+        # Where the words say what is not meant, the CRDG tends to describe just that.
+        if not (wording.content or wording.is_other or wording.ruled_out or wording.is_plural):
+            if 2 * len(described.stems.difference(*self.heard)) > len(described.stems):
+                wording = replace(wording, content=described.content, wanted=description)
+        self.heard.append(wording.stems)
+        return wording
+
+    def _with_memory(
+        self, memory: EntityMemory, seen: Observation, description: str
+    ) -> tuple[Array, list[int], Status]:
+        images, wording = self.candidates.embeddings, seen.wording
+        allowed = seen.in_play.copy()
+        if seen.pinned is not None:
+            allowed[:] = np.arange(len(allowed)) == seen.pinned
+        else:
+            allowed[self._ruled_out(memory, seen)] = False
+        if not allowed.any():
+            return seen.in_play / seen.in_play.sum(), [], "no_match"
+        if wording.is_plural and seen.pinned is None:
+            scores = (images @ seen.query).astype(float)
+            slots, settled = choose_several(wording, scores, allowed, self.recent)
+            shares = _PLURAL_REST * softmax(np.where(allowed, scores, -np.inf))
+            shares[slots] += (1 - _PLURAL_REST) / len(slots)
+            return shares, slots, "resolved" if settled else "ambiguous"
+
+        probabilities = memory.observe(seen, self.previous, images, allowed)
+        probabilities = probabilities**self.config.calibration.power
+        probabilities /= probabilities.sum()
+        best = int(probabilities.argmax())
+        if (
+            not wording.content
+            and not (wording.ruled_out or wording.is_other)
+            and self.recent
+            and not self.recent[0]
+            and seen.pinned is None
+        ):
+            return probabilities, [best], "no_match"  # "it" is still the thing that no image shows
+        return probabilities, *self._judge(
+            probabilities, wording.wanted if seen.pinned is None else ""
+        )
+
+    def _ruled_out(self, memory: EntityMemory, seen: Observation) -> list[int]:
+        wording, previous = seen.wording, self.previous
+        last = self.recent[0] if self.recent and len(self.recent[0]) == 1 else []
+        if wording.ruled_out:
+            named = wording_of(wording.ruled_out, self.queries.noun)
+            if not named.content:
+                return self.recent[0] if self.recent else []
+            if named.content in self.corrected:
+                return [self.corrected[named.content]]
+            gist, query = self.queries.gist(named), self.queries.query(named, named.wanted)
+            images = self.candidates.embeddings
+            if named.is_plural:
+                return choose_several(named, (images @ query).astype(float), seen.in_play, [])[0]
+            other = replace(seen, wording=named, gist=gist, query=query)
+            belief = memory.observe(other, previous, images, seen.in_play, remember=False)
+            return [int(belief.argmax())]
+        # Said back in the same words, "the other red one" is that same other one.
+        echoes = (
+            previous and previous.wording.is_other and previous.wording.content & wording.content
+        )
+        return last if wording.is_other and not wording.is_plural and not echoes else []
+
+    def _judge(self, probabilities: Array, description: str) -> tuple[list[int], Status]:
+        best, calibration = int(probabilities.argmax()), self.config.calibration
+        signs = self.absence_signs(description, probabilities > 0)
+        if signs and expit(np.dot(calibration.absence, signs)) > 0.5:
+            return [best], "no_match"
+        return [best], "resolved" if probabilities[best] >= calibration.sure else "ambiguous"
+
+    def absence_signs(self, description: str, among: Flags) -> list[float] | None:
+        """What tells that a description fits none of these images. None if it describes nothing."""
+        if not (words := content_words(description)):
+            return None
+        text, neutral = self.queries.meaning(description), self.queries.plain(self.queries.neutral)
+        matches = np.where(among, self.candidates.embeddings @ text, -np.inf)
+        pull = self.candidates.embeddings[matches.argmax()] @ neutral
+        return [
+            1.0,
+            10 * float(matches.max()),
+            10 * float(pull),
+            float(text @ neutral),
+            math.log(len(words)),
+        ]

@@ -1,0 +1,74 @@
+"""All that has happened in a conversation. It is what is saved: a replay rebuilds the rest."""
+
+import base64
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field, PlainSerializer, PlainValidator, ValidationError
+
+from vlkit.data.dialogue import Turn
+from vlkit.data.text_files import parse_json, read_text
+from vlkit.errors import DataError, explain
+from vlkit.resolution.observation import Vector
+from vlkit.settings import Settings
+from vlkit.storage import atomic
+
+FORMAT_VERSION = 1
+
+
+def _decode(value: Any) -> Vector:
+    if isinstance(value, np.ndarray):
+        return value
+    return np.frombuffer(base64.b64decode(str(value), validate=True), "<f4")
+
+
+def _encode(vector: Vector) -> str:
+    return base64.b64encode(vector.astype("<f4").tobytes()).decode()
+
+
+StoredVector = Annotated[Any, PlainValidator(_decode), PlainSerializer(_encode)]
+
+
+class ImagesAdded(Settings):
+    event: Literal["images_added"] = "images_added"
+    embeddings: dict[str, StoredVector]
+
+
+class ImagesRemoved(Settings):
+    event: Literal["images_removed"] = "images_removed"
+    names: list[str]
+
+
+class Said(Settings):
+    event: Literal["said"] = "said"
+    turn: Turn  # its mentions hold the CRDG's descriptions, and a user's corrections as referents
+
+
+Event = ImagesAdded | ImagesRemoved | Said
+
+
+class History(Settings):
+    vlkit: Literal["conversation"] = "conversation"
+    format_version: int = FORMAT_VERSION
+    backbone: str  # the revision that all vectors here come from
+    topic: str | None
+    events: list[Annotated[Event, Field(discriminator="event")]] = []
+    texts: dict[str, StoredVector] = {}  # embeddings, so that a replay needs no model
+
+    def save(self, path: Path) -> None:
+        with atomic(path) as scratch:
+            scratch.write_text(json.dumps(self.model_dump()), encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: Path) -> "History":
+        _, content = next(parse_json(read_text(path), path), (1, None))
+        if not isinstance(content, dict) or content.get("vlkit") != "conversation":
+            raise DataError(f"{path} is not a saved conversation")
+        if content.get("format_version") != FORMAT_VERSION:
+            raise DataError(f"{path} has a newer format than this vlkit reads: upgrade vlkit")
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            raise DataError(f"{path} is damaged: {explain(error)}") from error

@@ -1,0 +1,164 @@
+"""Which entity a mention continues, judged from the dialogue alone.
+
+It sees how mentions relate (recency, shared words, likeness of meaning) and never the words that
+describe, so what it learns on one kind of image holds for the others.
+"""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from vlkit.hub import loading
+from vlkit.resolution.observation import Entity, Observation
+from vlkit.text.english import COLOURS
+
+LINKER_WEIGHTS = "linker.safetensors"
+
+_OWN_CUES = [
+    set(words.split())
+    for words in (
+        "it its it's he she his her him he's she's",
+        "that this",
+        "other another different",
+        "same again still",
+        "a an",
+        "the",
+        "yes yeah yep yup ok okay",
+        "no not nope don't dont",
+        "have got",
+        "you your yours",
+    )
+]
+_LEAD_CUES = [
+    set(words.split())
+    for words in ("and or than", "then next now about after", "yes yeah ok okay agree sure", "but")
+]
+MENTION_FEATURES = len(_OWN_CUES) + len(_LEAD_CUES) + 7
+PAIR_FEATURES = 21
+ENTITY_FEATURES = 6
+
+
+class Links(NamedTuple):
+    """Features of one mention against some entities. A batch adds a leading dimension."""
+
+    mention: Tensor  # (MENTION_FEATURES,)
+    entities: Tensor  # (entities, ENTITY_FEATURES)
+    pairs: Tensor  # (entities, members, PAIR_FEATURES), each entity's latest member first
+    present: Tensor  # (entities, members): False for padding
+
+
+def link_features(
+    mention: Observation, entities: Sequence[Entity], previous: Observation | None
+) -> Links:
+    members = {member for entity in entities for member in entity.members}
+    rows = {member: _pair_features(mention, member) for member in members}
+    depth = max((len(entity.members) for entity in entities), default=1)
+    pairs = [
+        [rows[member] for member in reversed(entity.members)]
+        + [[0.0] * PAIR_FEATURES] * (depth - len(entity.members))
+        for entity in entities
+    ]
+    sizes = torch.tensor([len(entity.members) for entity in entities])
+    return Links(
+        torch.tensor(_mention_features(mention, previous), dtype=torch.float32),
+        torch.tensor([_entity_features(mention, e) for e in entities]).view(-1, ENTITY_FEATURES),
+        torch.tensor(pairs, dtype=torch.float32).view(len(entities), depth, PAIR_FEATURES),
+        torch.arange(depth) < sizes[:, None],
+    )
+
+
+def _mention_features(mention: Observation, previous: Observation | None) -> list[float]:
+    wording = mention.wording
+    opening, lead = set(wording.words[:5]), set(wording.lead)
+    return [
+        *(bool(cues & opening) for cues in _OWN_CUES),
+        *(bool(cues & lead) for cues in _LEAD_CUES),
+        not wording.content,
+        math.log1p(min(len(wording.content), 12)) - 1,
+        wording.is_question,
+        wording.is_whole_message and len(wording.words) > 4,
+        not lead,
+        previous is not None and previous.turn == mention.turn,
+        previous is not None and previous.wording.is_plural,
+    ]
+
+
+def _entity_features(mention: Observation, entity: Entity) -> list[float]:
+    own = mention.wording.stems
+    said = [member.wording.stems for member in entity.members if member.wording.stems]
+    usual = sum(len(own & stems) for stems in said) / max(1, len(said) * len(own))
+    unheard = len(own.difference(*said))
+    return [
+        usual,
+        1 - unheard / len(own) if own else 0.0,
+        math.log1p(min(unheard, 6)) / 2,
+        float(bool(own) and not unheard),
+        math.log(len(entity.members)) / 2,
+        float(not said),
+    ]
+
+
+def _pair_features(mention: Observation, earlier: Observation) -> list[float]:
+    own, theirs = mention.wording.content, earlier.wording.content
+    own_stems, their_stems = mention.wording.stems, earlier.wording.stems
+    shared = len(own_stems & their_stems)
+    likeness = float(mention.gist @ earlier.gist) if own and theirs else 0.0
+    mentions, turns = mention.number - earlier.number, mention.turn - earlier.turn
+    return [
+        2 * likeness,
+        2 * max(0.0, likeness) ** 3,
+        shared / max(1, len(own_stems)),
+        shared / max(1, len(their_stems)),
+        math.log1p(min(shared, 6)),
+        bool(own) and own == theirs,
+        bool(own & theirs & COLOURS),
+        bool(own & COLOURS and theirs & COLOURS and not own & theirs & COLOURS),
+        not theirs,
+        math.log1p(min(len(theirs), 12)) - 1,
+        earlier.wording.is_question,
+        earlier.wording.is_other,
+        mentions == 1,
+        mentions == 2,
+        math.log(min(mentions, 40)) / 2 - 1,
+        turns == 0,
+        turns == 1,
+        turns == 2,
+        math.log1p(min(turns, 40)) / 2 - 1,
+        mention.speaker == earlier.speaker,
+        mention.round == earlier.round,
+    ]
+
+
+class Linker(nn.Module):
+    def __init__(self, width: int = 48) -> None:
+        super().__init__()
+        self.pair = nn.Linear(PAIR_FEATURES, width)
+        self.mention = nn.Linear(MENTION_FEATURES, width)
+        self.entity = nn.Sequential(
+            nn.Dropout(0.2),
+            nn.Linear(3 * width + ENTITY_FEATURES, width),
+            nn.GELU(),
+            nn.Linear(width, 1),
+        )
+        self.new = nn.Linear(MENTION_FEATURES, 1)
+
+    def forward(self, links: Links) -> tuple[Tensor, Tensor]:
+        """A logit for each entity, and one for a new entity."""
+        present = links.present[..., None]
+        hidden = (self.pair(links.pairs) + self.mention(links.mention)[..., None, None, :]).relu()
+        hidden = hidden * present
+        mean = hidden.sum(dim=-2) / present.sum(dim=-2).clamp(min=1)
+        summary = [hidden[..., 0, :], hidden.amax(dim=-2), mean, 3 * links.entities]
+        logits = self.entity(torch.cat(summary, dim=-1))
+        known = logits[..., 0].float().masked_fill(~links.present[..., 0], -torch.inf)
+        return known, self.new(links.mention).float()
+
+    def load(self, folder: Path) -> Self:
+        with loading(folder):
+            self.load_state_dict(load_file(folder / LINKER_WEIGHTS))
+        return self.eval()

@@ -1,0 +1,113 @@
+"""Entity memory: many guesses at how a dialogue's mentions group into entities, averaged.
+
+Each guess draws its own links, so a doubtful link is made in some and not in others. An entity's
+image is worked out afresh each time from all that was said of it, and earlier answers are never fed
+back, so a mistake does not confirm itself.
+"""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+from vlkit.resolution.assignment import availability
+from vlkit.resolution.config import MemorySettings
+from vlkit.resolution.linker import Linker, link_features
+from vlkit.resolution.observation import Entity, Observation, Vector
+
+Array = NDArray[np.float64]
+
+MAX_ENTITIES = 32  # the longest unmentioned goes first, so a turn's cost stays flat
+_OUT_OF_PLAY = -4.0  # people do at times name an image that is no longer a candidate
+_PINNED = 30.0
+_TINY = 1e-12
+
+
+class EntityMemory:
+    def __init__(self, linker: Linker, settings: MemorySettings) -> None:
+        self.linker, self.settings = linker, settings
+        # Each holds its entities, with the most recently mentioned last.
+        self.groupings: list[tuple[Entity, ...]] = [()] * settings.groupings
+
+    def observe(
+        self,
+        mention: Observation,
+        previous: Observation | None,
+        images: Vector,
+        allowed: NDArray[np.bool_],
+        remember: bool = True,
+    ) -> Array:
+        """The probability that the mention means each of the `allowed` images."""
+        settings = self.settings
+        # Groupings share most entities, so each is scored once. The last stands for a new one.
+        entities = list(dict.fromkeys(e for grouping in self.groupings for e in grouping))
+        with torch.no_grad():
+            logits = torch.cat(self.linker(link_features(mention, entities, previous))).numpy()
+        entities.append(Entity.unseen(mention))
+        joined = [entity.joined_by(mention, self._novelty(mention, entity)) for entity in entities]
+        rows, real = self._table(entities)  # (groupings, options)
+        is_new = rows == len(entities) - 1
+
+        before = self._beliefs(entities, images)[rows]
+        free = availability(before * ~is_new[..., None], settings.elsewhere)
+        free = settings.doubt + (1 - settings.doubt) * free
+        # A link needs the dialogue to suggest it, and the two sides to fit the same image.
+        own = self._own_belief(mention, images, allowed)
+        fit = _normalised(before * free) @ own + _TINY
+        links = np.where(real, logits[rows] + np.log(fit), -np.inf)
+        if remember:
+            # Seeded by the mention's number, so a dialogue always gets the same answers.
+            noise = np.random.default_rng(mention.number).gumbel(size=links.shape)
+            drawn = rows[np.arange(len(rows)), (links + noise).argmax(axis=1)]
+            self.groupings = [
+                (*(e for e in grouping if e is not entities[row]), joined[row])[-MAX_ENTITIES:]
+                for grouping, row in zip(self.groupings, drawn, strict=True)
+            ]
+        after = _normalised((self._beliefs(joined, images)[rows] * free + _TINY) * allowed)
+        pooled = np.einsum("go,goi->i", softmax(links, axis=1), after)
+        # In a long chain the mention's own words would be drowned, even if the link is wrong.
+        return _normalised(pooled * (own + _TINY) ** settings.own_words)
+
+    def _table(self, entities: list[Entity]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+        """Each grouping's entities by their index, padded with the new one, which ends each row."""
+        index = {entity: row for row, entity in enumerate(entities)}
+        width = max(len(grouping) for grouping in self.groupings) + 1
+        rows = np.full((len(self.groupings), width), len(entities) - 1)
+        for row, grouping in zip(rows, self.groupings, strict=True):
+            row[: len(grouping)] = [index[entity] for entity in grouping]
+        real = rows < len(entities) - 1
+        real[:, -1] = True
+        return rows, real
+
+    def _novelty(self, mention: Observation, entity: Entity) -> float:
+        """Saying "the black one" again is hardly more evidence than saying it once."""
+        if not mention.wording.content:
+            return 0.0
+        said = (float(mention.gist @ m.gist) for m in entity.members if m.wording.content)
+        return max(self.settings.repeat_weight, 1 - max([0.0, *said]) ** 2)
+
+    def _pooled(self, entity: Entity) -> Vector:
+        return entity.evidence / np.float32(max(1.0, entity.weight) ** self.settings.discount)
+
+    def _beliefs(self, entities: list[Entity], images: Vector) -> Array:
+        scores = (np.stack([self._pooled(entity) for entity in entities]) @ images.T).astype(float)
+        for row, entity in zip(scores, entities, strict=True):
+            row[: len(entity.in_play)] -= _OUT_OF_PLAY * entity.in_play
+            if entity.pinned is not None:
+                row[entity.pinned] = row.max() + _PINNED
+        beliefs: Array = softmax(scores, axis=1)
+        return beliefs
+
+    def _own_belief(
+        self, mention: Observation, images: Vector, allowed: NDArray[np.bool_]
+    ) -> Array:
+        scores = (images @ mention.query).astype(float)
+        if mention.pinned is not None:
+            scores[mention.pinned] = scores.max() + _PINNED
+        belief: Array = softmax(np.where(allowed, scores, -np.inf))
+        return belief
+
+
+def _normalised(weights: Array) -> Array:
+    shares: Array = weights / weights.sum(axis=-1, keepdims=True)
+    return shares

@@ -1,0 +1,63 @@
+"""The loaded models that all of a resolver's conversations share."""
+
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from torch import Tensor
+
+from vlkit.data.dialogue import Dialogue
+from vlkit.errors import ImageError
+from vlkit.model_folder import write_config, write_weights
+from vlkit.resolution.answering import Answerer
+from vlkit.resolution.candidates import Candidates
+from vlkit.resolution.config import KIND, ResolverConfig
+from vlkit.resolution.crdg import Crdg
+from vlkit.resolution.linker import LINKER_WEIGHTS, Linker
+from vlkit.resolution.observation import Vector
+from vlkit.text.encoder import TextEncoder
+from vlkit.vision.embeddings import EmbeddingSource
+from vlkit.vision.images import ImageSource
+from vlkit.vision.store import Progress
+
+
+@dataclass
+class Models:
+    config: ResolverConfig
+    crdg: Crdg
+    linker: Linker | None  # None for the plain method
+    text_encoder: TextEncoder
+    image_source: EmbeddingSource
+    # Tokenizers keep settings between calls, and one pass already uses every core.
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def embed_images(
+        self, images: Iterable[ImageSource], progress: Progress = lambda count: None
+    ) -> list[Tensor | ImageError]:
+        return self.image_source.embed(list(images), progress)
+
+    def embed_named(self, images: Mapping[str, ImageSource]) -> dict[str, Vector]:
+        """Raises if any image cannot be read."""
+        embeddings = {}
+        for name, result in zip(images, self.embed_images(images.values()), strict=True):
+            if isinstance(result, ImageError):
+                raise result
+            embeddings[str(name)] = result.numpy()
+        return embeddings
+
+    def embed_texts(self, texts: Sequence[str]) -> Vector:
+        return self.text_encoder(texts).numpy()
+
+    def answerer(self, dialogue: Dialogue, plain: bool = False) -> Answerer:
+        """The image side alone, for mentions whose descriptions are already at hand."""
+        candidates = Candidates()
+        candidates.add(self.embed_named(dialogue.images))
+        linker = None if plain else self.linker
+        return Answerer(self.config, linker, self.embed_texts, candidates, dialogue.topic)
+
+    def save(self, folder: Path) -> None:
+        assert self.linker is not None
+        self.crdg.save(folder)
+        write_weights(folder / LINKER_WEIGHTS, self.linker.state_dict())
+        write_config(folder, KIND, self.config)

@@ -1,0 +1,54 @@
+"""A mention as memory takes it in, and the entity that mentions of one image add up to."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vlkit.resolution.wording import Wording
+
+Vector = NDArray[np.float32]
+Flags = NDArray[np.bool_]
+
+_MEMBERS_KEPT = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    number: int  # counts mentions
+    turn: int
+    speaker: str | None
+    round: str | None
+    wording: Wording
+    gist: Vector  # unit length: what sets its own words apart from a bare "the one"
+    query: Vector  # its dot product with an image's embedding is the evidence for that image
+    in_play: Flags  # by image slot; images that were added later have no entry
+    pinned: int | None = None  # the slot that a user has said it means
+
+
+@dataclass(frozen=True, eq=False)
+class Entity:
+    """Holds text alone, so images can come and go."""
+
+    members: tuple[Observation, ...]  # the latest, and earlier ones that described it
+    evidence: Vector  # the weighted sum of all its mentions' queries
+    weight: float
+    in_play: Flags  # at every one of its mentions
+    pinned: int | None
+
+    @classmethod
+    def unseen(cls, like: Observation) -> Self:
+        return cls((), np.zeros_like(like.query), 0.0, like.in_play, None)
+
+    def joined_by(self, mention: Observation, weight: float) -> Self:
+        members = [*self.members, mention]
+        if len(members) > _MEMBERS_KEPT:
+            members.remove(min(members[:-3], key=lambda member: len(member.wording.content)))
+        return type(self)(
+            tuple(members),
+            self.evidence + np.float32(weight) * mention.query,
+            self.weight + weight,
+            self.in_play & mention.in_play[: len(self.in_play)],
+            self.pinned if mention.pinned is None else mention.pinned,
+        )

@@ -1,0 +1,76 @@
+"""From words to the vectors that are matched against images."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from vlkit.resolution.config import MemorySettings
+from vlkit.resolution.observation import Vector
+from vlkit.resolution.wording import Wording, split_lacking, with_noun
+from vlkit.text.english import content_words, head_noun
+
+Embed = Callable[[Sequence[str]], Vector]
+
+_WORDS_AT_ONCE = 36  # what safely fits a text tower's 64 tokens
+_LACKING_WEIGHT = 0.4
+
+
+class Queries:
+    def __init__(self, embed: Embed, settings: MemorySettings, topic: str | None) -> None:
+        self.embed, self.settings, self.noun = embed, settings, head_noun(topic or "")
+        self.neutral = f"a {self.noun or 'photo'}"
+
+    def prefetch(self, texts: Iterable[str]) -> None:
+        """Embed in one batch what will be asked for one text at a time."""
+        parts = (part for text in texts if self._describes(text) for part in self._parts(text))
+        self.embed([self.neutral, *(piece for part in parts if part for piece in _pieces(part))])
+
+    def plain(self, text: str) -> Vector:
+        """A long text is the mean of its pieces, so that none of it is cut."""
+        return unit(self.embed(_pieces(text)).mean(axis=0))
+
+    def gist(self, wording: Wording) -> Vector:
+        return unit(self.meaning(wording.wanted) - self.plain(self.neutral))
+
+    def query(self, wording: Wording, description: str) -> Vector:
+        """The mention and its description together, less each image's pull on any text."""
+        neutral, share = self.plain(self.neutral), self.settings.description_share
+        if not wording.content:  # a pronoun is evidence for a link, and not for an image
+            return np.zeros_like(neutral)
+        both = share * self.meaning(description) + (1 - share) * self.meaning(wording.wanted)
+        return (self.settings.scale * (both - self.settings.centring * neutral)).astype(np.float32)
+
+    def _describes(self, text: str) -> bool:
+        return bool(content_words(text))
+
+    def _parts(self, text: str) -> tuple[str, str | None]:
+        shown, lacking = split_lacking(text)
+        caption = _as_caption(with_noun(shown, self.noun)) or self.neutral
+        return caption, lacking and f"{self.neutral} with {lacking}"
+
+    def meaning(self, text: str) -> Vector:
+        if not self._describes(text):
+            return self.plain(self.neutral)
+        shown, lacking = self._parts(text)
+        if lacking is None:
+            return self.plain(shown)
+        absent = self.plain(lacking) - self.plain(self.neutral)
+        return self.plain(shown) - np.float32(_LACKING_WEIGHT) * absent
+
+
+def unit(vector: Vector) -> Vector:
+    return vector / np.float32(max(float(np.linalg.norm(vector)), 1e-4))
+
+
+def _as_caption(text: str) -> str | None:
+    """From "do you have the white dog" to "a white dog", which is how the backbone knows it."""
+    words = text.split()
+    first = next((index for index, word in enumerate(words) if content_words(word)), None)
+    return None if first is None else " ".join(["a", *words[first:]])
+
+
+def _pieces(text: str) -> list[str]:
+    words = text.split() or [""]
+    return [
+        " ".join(words[at : at + _WORDS_AT_ONCE]) for at in range(0, len(words), _WORDS_AT_ONCE)
+    ]

@@ -1,0 +1,74 @@
+"""The reference resolution API."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, Self
+
+import torch
+
+from vlkit.data.dialogue import Dialogue
+from vlkit.errors import DataError
+from vlkit.hardware import choose_device
+from vlkit.model_folder import copy_model, locate, read_config
+from vlkit.resolution.config import KIND, ResolverConfig
+from vlkit.resolution.conversation import Conversation, Images
+from vlkit.resolution.crdg import Crdg
+from vlkit.resolution.history import History
+from vlkit.resolution.linker import Linker
+from vlkit.resolution.models import Models
+from vlkit.resolution.results import Resolution
+from vlkit.text.encoder import TextEncoder
+from vlkit.vision.embeddings import EmbeddingSource
+
+Method = Literal["memory", "plain"]
+
+
+class Resolver:
+    """Tells which image a mention means: `Resolver.from_pretrained().conversation(images)`."""
+
+    def __init__(self, models: Models, folder: Path) -> None:
+        self.models, self.folder = models, folder
+
+    @classmethod
+    def from_pretrained(
+        cls, name: str | Path | None = None, *, device: str | None = None, method: Method = "memory"
+    ) -> Self:
+        """Load the bundled model, or one from a folder or the Hub.
+
+        The `plain` method is the paper's: each description is matched to the images on its own.
+        """
+        if method not in ("memory", "plain"):
+            raise DataError(f"the method must be 'memory' or 'plain', not '{method}'")
+        hardware, folder = choose_device(device), locate(name, KIND)
+        config = read_config(folder, KIND, ResolverConfig)
+        linker = Linker().load(folder) if method == "memory" else None
+        # In float32, a turn gets the same answer live, in a file, and whatever follows it.
+        crdg = Crdg(config.crdg, hardware, torch.float32).load(folder).merged()
+        checkpoint = config.backbone.fetch()
+        encoders = TextEncoder(checkpoint, hardware), EmbeddingSource(checkpoint, hardware)
+        return cls(Models(config, crdg, linker, *encoders), folder)
+
+    def save_pretrained(self, folder: str | Path) -> None:
+        """Write a folder that `from_pretrained` loads, and that can go on the Hub as it is."""
+        copy_model(self.folder, Path(folder))
+
+    def conversation(self, images: Images = (), *, topic: str | None = None) -> Conversation:
+        """Start a chat. `topic` says what kind of thing the images show, such as "dogs"."""
+        conversation = Conversation(self.models, History(backbone=self._backbone, topic=topic))
+        conversation.add_images(images)
+        return conversation
+
+    def restore(self, path: str | Path) -> Conversation:
+        """Go on with a chat that `Conversation.save` wrote."""
+        history = History.load(Path(path))
+        if history.backbone != self._backbone:
+            raise DataError(f"{path} was saved with another backbone (revision {history.backbone})")
+        return Conversation(self.models, history)
+
+    def resolve(self, dialogue: Dialogue) -> Iterator[Resolution]:
+        """Answer every mention of a whole dialogue, in order."""
+        return self.conversation(dialogue.images, topic=dialogue.topic).extend(dialogue.turns)
+
+    @property
+    def _backbone(self) -> str:
+        return self.models.text_encoder.checkpoint.revision

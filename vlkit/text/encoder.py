@@ -1,0 +1,86 @@
+"""The frozen backbone's text side, with a cache so that each text is embedded once."""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from cachetools import LRUCache
+from torch import Tensor
+
+from vlkit.checkpoint import Checkpoint
+from vlkit.hub import load_weights, loading
+
+_CACHED_TEXTS = 20_000
+
+
+class TextEncoder:
+    def __init__(
+        self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype = torch.float32
+    ) -> None:
+        self.checkpoint, self.device, self.dtype = checkpoint, device, dtype
+        self.batch_size = 16 if device.type == "cpu" else 256
+        self._cache: LRUCache[str, Tensor] = LRUCache(_CACHED_TEXTS)
+        self._lock = threading.Lock()
+
+    def __call__(self, texts: Sequence[str]) -> Tensor:
+        """Unit-length embeddings on the CPU: (texts, size). Letter case makes no difference."""
+        # SigLIP was trained on lower case, and CLIP's tokenizer lowers it anyway.
+        texts = [" ".join(text.lower().split()) for text in texts]
+        with self._lock, torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            known = {text: self._cache[text] for text in texts if text in self._cache}
+            new = [text for text in dict.fromkeys(texts) if text not in known]
+            for start in range(0, len(new), self.batch_size):
+                batch = new[start : start + self.batch_size]
+                embeddings = F.normalize(self._tower(batch).float(), dim=-1).cpu()
+                known.update(zip(batch, embeddings, strict=True))
+            self._cache.update(known)
+        return torch.stack([known[text] for text in texts])
+
+    @cached_property
+    def _tower(self) -> Callable[[list[str]], Tensor]:
+        with loading(self.checkpoint.name):
+            if self.checkpoint.family == "open_clip":
+                return self._load_open_clip()
+            return self._load_transformers()
+
+    def _load_open_clip(self) -> Callable[[list[str]], Tensor]:
+        model = self.checkpoint.open_clip_model()
+        del model.visual
+        model.to(self.device)
+
+        from open_clip import get_tokenizer
+
+        tokenizer = get_tokenizer(f"local-dir:{self.checkpoint.folder}")
+        return lambda texts: model.encode_text(tokenizer(texts).to(self.device))
+
+    def _load_transformers(self) -> Callable[[list[str]], Tensor]:
+        import transformers
+
+        folder, is_clip = self.checkpoint.folder, self.checkpoint.family == "clip"
+        both: Any = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        if is_clip:
+            both.text_config.projection_dim = both.projection_dim  # the tower's own may be stale
+        name = {"clip": "CLIPTextModelWithProjection", "siglip": "SiglipTextModel"}
+        model_class = getattr(transformers, name.get(self.checkpoint.family, "Siglip2TextModel"))
+        model = load_weights(model_class, folder, config=both.text_config, dtype=self.dtype)
+        model.to(self.device)
+        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+
+        def embed(texts: list[str]) -> Tensor:
+            ids = tokenizer(
+                texts,
+                # SigLIP reads its last position, and was trained with the padding in view.
+                padding="longest" if is_clip else "max_length",
+                max_length=both.text_config.max_position_embeddings,
+                truncation=True,
+                split_special_tokens=True,
+                return_tensors="pt",
+            ).input_ids
+            output = model(ids.to(self.device))
+            embeddings: Tensor = output.text_embeds if is_clip else output.pooler_output
+            return embeddings
+
+        return embed

@@ -1,0 +1,63 @@
+"""The closed classes of English words that search and matching need to know."""
+
+from vlkit.text.cleaning import words_of
+
+DETERMINERS = frozenset(
+    "a an the this that these those some any each every my your his her its our their".split()
+)
+PREPOSITIONS = frozenset(
+    """about above across against along alongside amid among around at atop behind below beneath
+    beside between by during for from in inside into like near next of off on onto over past
+    through to toward towards under underneath up down out upon with within without""".split()
+)
+CONJUNCTIONS = frozenset("and or but as while if so than then who which whose where when".split())
+AUXILIARIES = frozenset(
+    "am is are was were be been being has have had do does did can will".split()
+)
+PRONOUNS = frozenset("i you he she it we they me him us them there".split())
+COLOURS = frozenset(
+    "black white red green blue yellow orange purple pink brown gray grey tan silver gold".split()
+)
+
+FUNCTION_WORDS = DETERMINERS | PREPOSITIONS | CONJUNCTIONS | AUXILIARIES | PRONOUNS
+
+# A sentence that stops on one of these has stopped mid-phrase.
+DANGLING = (
+    DETERMINERS | PREPOSITIONS | CONJUNCTIONS | AUXILIARIES | {"very", "several", "he", "she"}
+) - {"her", "up", "down", "out", "inside"}
+
+# Words that point at an image without saying anything of it.
+POINTING = frozenset(
+    """one ones other others another same both all photo picture pic image it's that's itself
+    theirs either neither""".split()
+)
+CHAT = frozenset(
+    """yes yeah yep yup ok okay oh ah hmm no nope not don't dont i'm i've he's she's they're there's
+    got also again too still now just please""".split()
+)
+_EMPTY = FUNCTION_WORDS | POINTING | CHAT
+
+_PLURAL_ENDINGS = (
+    *[(ending + "es", ending) for ending in ("ss", "sh", "ch", "x")],
+    *[(ending, ending) for ending in ("ss", "us", "is")],
+    ("ies", "y"),
+    ("s", ""),
+)
+
+
+def content_words(text: str) -> list[str]:
+    return [word for word in words_of(text) if word not in _EMPTY]
+
+
+def head_noun(topic: str) -> str | None:
+    """From "mobile phones" or "photos of dogs" to "phone" or "dog"."""
+    words = content_words(topic.partition(" with ")[0].partition(" in ")[0])
+    return singular(words[-1]) if words else None
+
+
+def singular(noun: str) -> str:
+    """By the regular rules alone."""
+    for plural, ending in _PLURAL_ENDINGS:
+        if noun.endswith(plural):
+            return noun.removesuffix(plural) + ending
+    return noun

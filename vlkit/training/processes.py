@@ -1,0 +1,42 @@
+"""Sharing work among the processes that `accelerate launch` or `torchrun` started."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import torch
+from accelerate import PartialState
+from accelerate.state import AcceleratorState
+from accelerate.utils import gather_object
+
+from vlkit.hardware import choose_device
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def join_processes(device: str | None) -> torch.device:
+    """Join the launcher's group, if there is one, and return this process's device."""
+    chosen = choose_device(device)
+    AcceleratorState._reset_state(True)  # or an earlier run in this process would fix the settings
+    if chosen.index:
+        torch.accelerator.set_device_index(chosen.index)
+    return choose_device(PartialState(cpu=chosen.type == "cpu").device)
+
+
+def own_share(items: Sequence[Item]) -> Sequence[Item]:
+    """This process's part. The parts are consecutive, and lose and repeat nothing."""
+    state = PartialState()
+    start, end = (
+        len(items) * index // state.num_processes
+        for index in (state.process_index, state.process_index + 1)
+    )
+    return items[start:end]
+
+
+def map_across_processes(
+    work: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item], batch_size: int
+) -> list[Result]:
+    """Split `items` over the processes, and give each process all the results in order."""
+    own = own_share(items)
+    batches = (own[start : start + batch_size] for start in range(0, len(own), batch_size))
+    return list(gather_object([result for batch in batches for result in work(batch)]))

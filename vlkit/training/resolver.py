@@ -1,0 +1,107 @@
+"""The resolver's recipe: the CRDG with its mention finder, then the linker, then calibration."""
+
+from collections.abc import Sequence
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from vlkit.checkpoint import BackboneName
+from vlkit.data.dialogue import Dialogue
+from vlkit.errors import DataError
+from vlkit.hardware import fastest_dtype
+from vlkit.model_folder import locate, read_config
+from vlkit.resolution.config import KIND, CrdgConfig, MemorySettings, ResolverConfig
+from vlkit.resolution.crdg import Crdg
+from vlkit.resolution.linker import Linker
+from vlkit.resolution.models import Models
+from vlkit.resolution.queries import Queries
+from vlkit.text.encoder import TextEncoder
+from vlkit.training.calibration import calibrate
+from vlkit.training.crdg_objective import CrdgObjective
+from vlkit.training.linker_objective import LinkerObjective, link_examples
+from vlkit.training.loop import Schedule
+from vlkit.training.run import Recipe, Run, RunOptions
+from vlkit.vision.embeddings import EmbeddingSource
+
+
+class ResolverRecipe(Recipe):
+    backbone: BackboneName = BackboneName()
+    crdg: CrdgConfig = CrdgConfig()
+    memory: MemorySettings = MemorySettings()
+    validation_share: float = Field(0.0, ge=0, lt=1)  # of the dialogues, to choose the best epoch
+    describing: Schedule = Schedule(
+        epochs=3, batch_size=2, accumulation=2, learning_rate=6e-4, averaging=0.98
+    )
+    linking: Schedule = Schedule(epochs=12, batch_size=64, learning_rate=5e-3, weight_decay=0.1)
+
+    @model_validator(mode="after")
+    def _new_models_start_from_scratch(self) -> Self:
+        sizes = self.crdg.model_dump(exclude={"window", "stride"}, exclude_defaults=True)
+        if (sizes or self.backbone != BackboneName()) and self.start_from != "scratch":
+            raise ValueError(
+                'another backbone, language model or rank needs start_from = "scratch"'
+            )
+        return self
+
+
+def train_resolver(
+    recipe: ResolverRecipe,
+    options: RunOptions,
+    dialogues: Sequence[Dialogue],
+    linking_dialogues: Sequence[Dialogue] = (),
+) -> dict[str, float]:
+    """Leave a model in `options.output`. Images are needed only to calibrate it."""
+    everything = [*dialogues, *linking_dialogues]
+    _check_labels(everything)
+    folder = None if recipe.start_from == "scratch" else locate(recipe.source, KIND)
+    config = read_config(folder, KIND, ResolverConfig) if folder else ResolverConfig()
+    config = _overridden(config, recipe)
+    run = Run(recipe, options, (d.model_dump_json(exclude={"images"}) for d in everything))
+    checkpoint, dtype = config.backbone.fetch(), fastest_dtype(run.device)
+
+    crdg, linker = Crdg(config.crdg, run.device, run.frozen_dtype), Linker()
+    if folder:
+        crdg.load(folder)
+        linker.load(folder)
+    config = config.model_copy(update={"backbone": checkpoint.pinned(), "crdg": crdg.config})
+    if recipe.describing.epochs:
+        kept = len(dialogues) - int(recipe.validation_share * len(dialogues))
+        objective = CrdgObjective(crdg, dialogues[:kept], dialogues[kept:])
+        run.stage("describing", objective, recipe.describing)
+
+    encoders = TextEncoder(checkpoint, run.device, dtype), EmbeddingSource(checkpoint, run.device)
+    models = Models(config, crdg.eval(), linker, *encoders)
+    examples = [
+        example
+        for dialogue in (everything if recipe.linking.epochs else [])
+        for example in link_examples(
+            dialogue, Queries(models.embed_texts, config.memory, dialogue.topic)
+        )
+    ]
+    if examples:
+        run.stage("linking", LinkerObjective(linker, examples), recipe.linking)
+    elif not folder:
+        raise DataError(
+            "a new linker needs a dialogue with two or more mentions that have referents"
+        )
+
+    linker.cpu().eval()
+    if run.accelerator.is_main_process:
+        models.config = config.model_copy(update={"calibration": calibrate(models, everything)})
+    return run.finish([models])
+
+
+def _overridden(config: ResolverConfig, recipe: ResolverRecipe) -> ResolverConfig:
+    """The starting model's config, with whatever the recipe changes from the defaults."""
+    fields = config.model_dump()
+    for name in ("backbone", "crdg", "memory"):
+        fields[name] |= getattr(recipe, name).model_dump(exclude_defaults=True)
+    return ResolverConfig.model_validate(fields)
+
+
+def _check_labels(dialogues: Sequence[Dialogue]) -> None:
+    for dialogue in dialogues:
+        for number, mention in dialogue.labelled() if dialogue.images else []:
+            if unknown := [name for name in mention.referents or [] if name not in dialogue.images]:
+                place = f"dialogue {dialogue.id}, turn {number}"
+                raise DataError(f"{place}: the referent '{unknown[0]}' is not one of its images")

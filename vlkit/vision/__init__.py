@@ -1,0 +1,1 @@
+"""The shared image layer: opening images, backbones, regions and the feature store."""

@@ -1,0 +1,35 @@
+"""Exact image embeddings for retrieval, each computed once through the feature store."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from vlkit.checkpoint import Checkpoint
+from vlkit.errors import ImageError
+from vlkit.vision.encoder import ImageEncoder
+from vlkit.vision.images import ImageSource, path_of
+from vlkit.vision.regions import RegionSettings
+from vlkit.vision.store import FeatureStore, Progress
+
+
+class EmbeddingSource:
+    def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
+        # In bfloat16, rounding would let an image's neighbours in a batch tip a close ranking.
+        self.encoder = ImageEncoder(
+            checkpoint, RegionSettings(source="none"), device, torch.float32
+        )
+        self.store = FeatureStore(self.encoder.identity)
+
+    def embed(
+        self, sources: Sequence[ImageSource], progress: Progress = lambda count: None
+    ) -> list[Tensor | ImageError]:
+        results: list[Tensor | ImageError] = []
+        for source, key in zip(
+            sources, self.store.fill(self.encoder, sources, progress), strict=True
+        ):
+            if isinstance(key, str):
+                results.append(self.store.read([key]).embedding[0])
+            else:
+                results.append(ImageError(f"{path}: {key}") if (path := path_of(source)) else key)
+        return results

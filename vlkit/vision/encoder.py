@@ -1,0 +1,82 @@
+"""The frozen backbone's image side: from files to embeddings and regions, a batch at a time."""
+
+import threading
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from vlkit.checkpoint import Checkpoint
+from vlkit.hardware import fastest_dtype, varying_lengths
+from vlkit.hub import loading
+from vlkit.vision.detector import Detector, pool_boxes
+from vlkit.vision.images import ImageSource, open_image
+from vlkit.vision.preprocessing import View
+from vlkit.vision.regions import Regions, RegionSettings, within
+from vlkit.vision.towers import TOWERS, ImageTower
+
+
+class ImageEncoder:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        settings: RegionSettings,
+        device: torch.device,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        self.checkpoint, self.settings, self.device = checkpoint, settings, device
+        self.dtype = dtype or fastest_dtype(device)
+        self.detector = (
+            Detector(settings.detector, device) if settings.source == "detector" else None
+        )
+        # Small batches stay in a CPU's cache; a GPU needs large ones to be busy.
+        self.batch_size = 16 if device.type == "cpu" else 128
+        self._tower: ImageTower | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def tower(self) -> ImageTower:
+        """Loaded on first use, so a job whose features are all stored never loads it."""
+        with self._lock:
+            if self._tower is None:
+                with loading(self.checkpoint.name):
+                    self._tower = TOWERS[self.checkpoint.family](self.checkpoint, self.dtype)
+                self._tower.model.to(self.device)
+            return self._tower
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """Everything that the features depend on, apart from the image."""
+        backbone = {"backbone": self.checkpoint.name, "revision": self.checkpoint.revision}
+        detector = {"detector_revision": self.detector.revision} if self.detector else {}
+        return backbone | detector | self.settings.model_dump(exclude_none=True)
+
+    def view(self, source: ImageSource) -> View:
+        """Decode and resize an image. This is the part that can run on other threads."""
+        size = self.tower.preprocessing
+        # Twice the model's input leaves its own resampling filter something to do.
+        return self.tower.view(open_image(source, min_side=2 * max(size.height, size.width)))
+
+    def encode(self, views: Sequence[View]) -> Regions:
+        same_shape = groupby(views, key=lambda view: view.pixels.shape)
+        with torch.no_grad(), varying_lengths():
+            return Regions.join([self._encode_alike(list(run)) for _, run in same_shape])
+
+    def _encode_alike(self, views: list[View]) -> Regions:
+        tower, count = self.tower, self.settings.count
+        pixels = torch.stack([view.pixels for view in views]).to(self.device)
+        pixels = tower.preprocessing.normalise(pixels).to(self.dtype)
+        seen = torch.tensor([view.box for view in views], device=self.device)
+        if self.settings.source == "backbone":
+            embedding, features, boxes = tower.with_regions(pixels, count)
+            return Regions.dense(_unit(embedding), features.float(), within(seen[:, None], boxes))
+        embedding, patches = tower.exact(pixels)
+        detect = self.detector or (lambda image, count: seen[:0])
+        found = [detect(view.image, count) for view in views]
+        return Regions.padded(_unit(embedding), list(map(pool_boxes, patches, seen, found)), found)
+
+
+def _unit(embedding: torch.Tensor) -> torch.Tensor:
+    return F.normalize(embedding.float(), dim=-1)

@@ -1,0 +1,176 @@
+"""The feature store: each image is encoded once, and read back memory-mapped."""
+
+import hashlib
+import json
+import shutil
+import threading
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from datasets import Dataset
+
+from vlkit.errors import DataError, ImageError, explain
+from vlkit.storage import atomic, cache_folder
+from vlkit.vision.batches import prepare_ahead
+from vlkit.vision.encoder import ImageEncoder
+from vlkit.vision.images import ImageSource, content_hash
+from vlkit.vision.regions import Regions
+
+FORMAT_VERSION = 1
+SHARD_SIZE = 256  # images to a file, and so the most that a killed run loses
+
+Progress = Callable[[int], None]  # called with the number of items just finished
+
+
+class FeatureStore:
+    """Arrow shards of the features that one `identity` produces, keyed by image content.
+
+    Shards are never changed and have unique names, so processes can fill one store together.
+    """
+
+    def __init__(self, identity: Mapping[str, Any]) -> None:
+        self.identity = json.dumps({"format_version": FORMAT_VERSION, **identity}, sort_keys=True)
+        self.folder = _root() / hashlib.sha256(self.identity.encode()).hexdigest()[:16]
+        self._shards: dict[Path, Dataset] = {}
+        self._rows: dict[str, tuple[Dataset, int]] = {}
+        self._lock = threading.Lock()
+        self.refresh()
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._rows
+
+    def refresh(self) -> None:
+        """Take in the shards that other processes have written."""
+        for path in sorted(self.folder.glob("*.arrow")):
+            self._open(path)
+
+    def _open(self, path: Path) -> None:
+        with self._lock:
+            if path in self._shards:
+                return
+            try:
+                shard = Dataset.from_file(str(path))
+            except (OSError, pa.ArrowException) as error:
+                raise DataError(
+                    f"{path} is damaged ({explain(error)}); delete it to encode its images again"
+                ) from error
+            self._shards[path] = shard
+            for row, key in enumerate(shard.data.column("key").to_pylist()):
+                self._rows[key] = shard, row
+
+    def fill(
+        self,
+        encoder: ImageEncoder,
+        sources: Sequence[ImageSource],
+        progress: Progress = lambda count: None,
+    ) -> list[str | ImageError]:
+        """Encode the images that are not stored yet. Returns each one's key, or what is wrong."""
+        keys = [_key_or_error(source) for source in sources]
+        missing = {
+            key: source
+            for key, source in zip(keys, sources, strict=True)
+            if isinstance(key, str) and key not in self
+        }
+        progress(len(sources) - len(missing))
+        failures: dict[str | ImageError, ImageError] = {}
+
+        def encoded() -> Iterator[tuple[list[str], Regions]]:
+            waiting = iter(missing)
+            for batch in prepare_ahead(missing.values(), encoder.view, encoder.batch_size):
+                views = {next(waiting): view for _, view in batch}
+                failures.update((k, v) for k, v in views.items() if isinstance(v, ImageError))
+                if good := {k: v for k, v in views.items() if not isinstance(v, ImageError)}:
+                    yield list(good), encoder.encode(list(good.values()))
+                progress(len(batch))
+
+        self.write(encoded())
+        return [failures.get(key, key) for key in keys]
+
+    def write(self, batches: Iterator[tuple[list[str], Regions]]) -> None:
+        pending: list[pa.Table] = []
+        try:
+            for keys, regions in batches:
+                pending.append(_to_table(keys, regions))
+                if sum(map(len, pending)) >= SHARD_SIZE:
+                    full, pending = pending, []
+                    self._write_shard(pa.concat_tables(full))
+        finally:  # an interrupted run keeps what it had finished
+            if pending:
+                self._write_shard(pa.concat_tables(pending))
+
+    def _write_shard(self, table: pa.Table) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with atomic(self.folder / "identity.json") as scratch:
+            scratch.write_text(self.identity, encoding="utf-8")
+        path = self.folder / f"{uuid.uuid4().hex}.arrow"
+        with atomic(path) as scratch, scratch.open("wb") as file:
+            with pa.ipc.new_stream(file, table.schema) as writer:
+                writer.write_table(table.combine_chunks())
+        self._open(path)
+
+    def read(self, keys: Sequence[str]) -> Regions:
+        rows = [self._rows[key] for key in keys]
+
+        def column(name: str) -> list[torch.Tensor]:
+            cells = (shard.data.column(name)[row].values for shard, row in rows)
+            return [torch.from_numpy(cell.to_numpy().astype(np.float32)) for cell in cells]
+
+        size = rows[0][0].data.column("feature_size")[0].as_py()
+        boxes = [flat.view(-1, 4) for flat in column("boxes")]
+        features = [
+            f.view(len(own), size) for f, own in zip(column("features"), boxes, strict=True)
+        ]
+        return Regions.padded(torch.stack(column("embedding")), features, boxes)
+
+
+@dataclass(frozen=True)
+class StoreSummary:
+    identity: dict[str, Any]
+    images: int
+    size: int  # bytes
+
+
+def list_stores() -> list[StoreSummary]:
+    summaries = []
+    for path in sorted(_root().glob("*/identity.json")):
+        shards = list(path.parent.glob("*.arrow"))
+        images = sum(len(Dataset.from_file(str(shard))) for shard in shards)
+        size = sum(shard.stat().st_size for shard in shards)
+        summaries.append(StoreSummary(json.loads(path.read_bytes()), images, size))
+    return summaries
+
+
+def clear_stores() -> None:
+    for path in _root().glob("*/identity.json"):
+        shutil.rmtree(path.parent)
+
+
+def _root() -> Path:
+    return cache_folder() / "features"
+
+
+def _key_or_error(source: ImageSource) -> str | ImageError:
+    try:
+        return content_hash(source)
+    except ImageError as error:
+        return error
+
+
+def _to_table(keys: list[str], regions: Regions) -> pa.Table:
+    regions = regions.to(torch.device("cpu"))
+    features, boxes = zip(*regions.unpadded(), strict=True)
+    return pa.table(
+        {
+            "key": keys,
+            "embedding": list(regions.embedding.numpy()),
+            "feature_size": [regions.features.shape[2]] * len(keys),
+            "features": [rows.half().flatten().numpy() for rows in features],
+            "boxes": [rows.flatten().numpy() for rows in boxes],
+        }
+    )

@@ -166,3 +166,13 @@ def test_captions_are_scored_and_compared(vlkit, tiny_captioner, shapes, tmp_pat
     assert scores["cider_d"] > 3 and scores["comparison"]["cider_d"]["p_value"] < 0.01
     assert len((tmp_path / "each.jsonl").read_text().splitlines()) == 24
     assert f"{scores['cider_d']:.4f}" in vlkit(*arguments).out
+
+
+def test_resuming_adds_sidecars_and_the_page_without_repeating_rows(caption, photos, tmp_path):
+    outputs = "-o", tmp_path / "out.jsonl", "--html", tmp_path / "page.html"
+    caption(*outputs)
+    before = (tmp_path / "out.jsonl").read_text()
+    assert caption(*outputs, "--resume", "--sidecar").code == 0
+    assert (tmp_path / "out.jsonl").read_text() == before
+    assert "red" in (photos / "a.txt").read_text()
+    assert "the same file" in caption("-o", tmp_path / "x", "--html", tmp_path / "x").err

@@ -13,6 +13,7 @@ CLEAN = {"a.jpg": ["A dog, running", "A pup"], "b c.jpg": ["Café"]}
 PAIRS = [(name, caption) for name, captions in CLEAN.items() for caption in captions]
 FILES = {
     "token.txt": "a.jpg#0\tA dog, running\na.jpg#1 A pup\n\nb c.jpg#0\tCafé\n",
+    "token-from-excel.csv": '"a.jpg#0";"A dog, running"\na.jpg#1;A pup\nb c.jpg#0;Café\n',
     "kaggle.txt": 'image,caption\na.jpg,"A dog, running"\na.jpg,A pup\nb c.jpg,Café\n',
     "unquoted.csv": "image,caption\na.jpg,A dog, running\na.jpg,A pup\nb c.jpg,Café",
     "flickr30k.csv": "image_name| comment_number| comment\na.jpg| 0| A dog, running\n"
@@ -20,10 +21,13 @@ FILES = {
     "excel.csv": "\ufeffMy captions;\r\n;\r\nFile Name;CAPTION;\r\na.jpg;A dog, running;\r\n;;\r\n"
     "a.jpg;A pup;\r\nb c.jpg;Café;\r\n",
     "headless.tsv": "".join(f"{name}\t{caption}\n" for name, caption in PAIRS),
-    "metadata.jsonl": "\n".join(json.dumps({"file_name": n, "text": c}) for n, c in PAIRS),
+    "metadata.jsonl": "\n".join(
+        json.dumps({"file_name": n, "text": c, "error": None}) for n, c in PAIRS
+    ),
     "plain.json": json.dumps(CLEAN, indent=2),
     "coco.json": json.dumps(
         {
+            "description": "my photos",
             "images": [{"id": len(name), "file_name": name} for name in CLEAN],
             "annotations": [{"image_id": len(n), "caption": c} for n, c in PAIRS],
         }
@@ -124,3 +128,30 @@ def test_real_files(data):
         )
     assert len(read_captions(data / "formats" / "coco_captions.json")) == 50
     assert Counter(i.split for i in read_captions(data / "coco"))["test"] == 400
+
+
+def test_stray_files_and_split_folders_hide_nothing(tmp_path):
+    for name in ("a", "test/b"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / f"{name}.jpg").touch()
+        (tmp_path / f"{name}.txt").write_text(name)
+    (tmp_path / "captions.html").write_text("<html>")
+    (tmp_path / "metadata.jsonl.bak").write_text('{"file_name": "a.jpg", "text": "old"}')
+    assert as_dict(tmp_path) == {"a.jpg": ["a"], "test/b.jpg": ["test/b"]}
+
+
+def test_a_test_photo_never_stands_in_for_a_training_one(tmp_path):
+    (tmp_path / "test").mkdir()
+    (tmp_path / "test" / "1.jpg").touch()
+    (tmp_path / "c.csv").write_text("image,caption,split\n1.jpg,x,train2014\n")
+    locate_images(images := read_captions(tmp_path / "c.csv"), tmp_path / "c.csv")
+    assert (images[0].split, images[0].image) == ("train", None)
+    (tmp_path / "c.csv").write_text("image,caption,split\n1.jpg,x,holdout\n")
+    with pytest.raises(DataError, match="'holdout' is not train"):
+        read_captions(tmp_path / "c.csv")
+
+
+def test_parquet_images_that_share_a_name_stay_apart(tmp_path):
+    rows = [{"image": {"bytes": word.encode(), "path": "1.jpg"}, "text": word} for word in "ab"]
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "a.parquet")
+    assert [image.captions for image in read_captions(tmp_path)] == [["a"], ["b"]]

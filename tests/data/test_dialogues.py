@@ -29,6 +29,8 @@ def said(text):
         CLEAN.replace("dog ", "dog\n    ").replace("that ", "that\n"),
         CLEAN.replace(">>that one<<", ">> that one <<"),
         CLEAN.replace("Ben", "Ana"),
+        CLEAN.replace("Ben", "ben"),
+        CLEAN.replace("Ana", "[Jan 2, 10:32] Ana").replace("Ben", "[Jan 2, 10:33] Ben"),
         CLEAN.replace("Ana: ", "").replace("Ben: ", ""),
     ],
 )
@@ -107,7 +109,7 @@ def test_errors_give_file_line_and_cause(name, content, cause, tmp_path):
         read_dialogues(tmp_path / name)
 
 
-@pytest.mark.parametrize("bad", [dialogue(candidates=["z"]), dialogue()[:-9] + "\n"])
+@pytest.mark.parametrize("bad", [dialogue(candidates=["z"]), dialogue()[:-9] + "\n", "oops\n"])
 def test_a_bad_dialogue_does_not_stop_the_rest(bad, tmp_path):
     (tmp_path / "c.jsonl").write_text(dialogue() + bad + dialogue())
     first, error, last = scan_dialogues(tmp_path / "c.jsonl")
@@ -142,3 +144,17 @@ def test_a_game_of_sorts(data):
     ]
     assert len(single) == 537
     assert sum(mention.referents[0] in turn.candidates for turn, mention in single) == 525
+
+
+def test_a_quote_with_a_heart_and_a_lone_colon_stay_text():
+    assert said("Ana: >> the dog is nice I <<3 it") == [(">> the dog is nice I <<3 it", [])]
+    lines = ["look at these: the red one", "and the blue one", "ok"]
+    assert [text for text, _ in said("\n".join(lines))] == lines
+
+
+def test_files_in_a_folder_keep_their_dialogues_and_images_apart(tmp_path):
+    for name in ("x.json", "y.json"):
+        (tmp_path / name).write_text(dialogue(text="half an emoji \ud83d"))
+    first, second = read_dialogues(tmp_path, {"a": Path("other/a.jpg")})
+    assert (first.id, second.id) == ("x:1", "y:1") and list(first.images) == ["a", "other/a.jpg"]
+    assert first.turns[0].text == "half an emoji \ufffd"

@@ -11,6 +11,7 @@ from vlkit.text.vocabulary import UNKNOWN, Vocabulary
     "raw, clean",
     [
         ("  The Dogs are RUNNING , fast !", "the dogs are running fast"),
+        ("एक कुत्ता", "एक कुत्ता"),
         ("50% off salt&pepper", "50 percent off salt and pepper"),
         ("A man 's T-shirt\u2028<end> *café*", "a man's t-shirt end café"),
     ],

@@ -46,7 +46,7 @@ def caption(
 ) -> None:
     """Write a caption for each image."""
     destination, tally = Output(out, format, resume, overwrite), terminal.Tally()
-    output.check_target(html, overwrite)
+    destination.check_page(html)
     if not any(map(os.path.exists, paths)):
         raise DataError(f"{paths[0]}: no such file or directory")
     images = list({os.path.abspath(path): str(path) for path in find_images(paths)}.values())
@@ -73,27 +73,23 @@ def caption(
 
     page = CaptionPage() if html else None
     sidecars = Sidecars(images, overwrite) if sidecar else None
-    finished = set()
-    for record in destination.earlier("image", lambda record: "error" not in record):
-        finished.add(os.path.abspath(record["image"]))
+    has_row = set()
+    for record in destination.earlier("image", lambda record: "caption" in record):
+        has_row.add(os.path.abspath(record["image"]))
+        if sidecars and os.path.isfile(record["image"]):
+            sidecars.write(record["image"], record["caption"])
         if page:
             page.add_record(record)
-    if sidecars:
-        # An image is finished once every output that was asked for has it.
-        needs_no_row = out is None and html is None
-        finished = {
-            os.path.abspath(image)
-            for image in images
-            if sidecars.is_kept(image) and (needs_no_row or os.path.abspath(image) in finished)
-        } - set(map(os.path.abspath, sidecars.clashes))
-    waiting = [image for image in images if os.path.abspath(image) not in finished]
+    waiting = [image for image in images if os.path.abspath(image) not in has_row]
+    if sidecars and not (out or html):  # then a sidecar is all that an image needs
+        waiting = [image for image in images if not sidecars.is_kept(image)]
     if skipped := len(images) - len(waiting):
         terminal.say(f"Keeping the captions that {skipped} image(s) already have.")
-    tally.done = len(finished)
+    tally.done = max(skipped, len(has_row))
 
     total = None if captioner.reads_features else len(waiting)
     with destination.writing(_TABLE) as write, terminal.progress("Captioning", total) as advance:
-        for result in _results(captioner, paths, waiting, finished):
+        for result in _results(captioner, paths, waiting, has_row):
             if sidecars and isinstance(result, Caption):
                 result = _write_sidecar(sidecars, result)
             if isinstance(result, Failure):

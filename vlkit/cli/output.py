@@ -57,13 +57,20 @@ class Output:
     def __init__(
         self, path: Path | None, format: Format | None, resume: bool, overwrite: bool
     ) -> None:
-        self.path, self.resume = path, resume
+        self.path, self.resume, self.overwrite = path, resume, overwrite
         self.format = format or (Format.JSONL if path else Format.TABLE)
         if resume and overwrite:
             raise DataError("--resume and --overwrite contradict each other")
         if resume and (path is None or self.format != Format.JSONL):
             raise DataError("--resume needs a JSON Lines file to go on with, named by -o")
         check_target(path, resume or overwrite, "--resume or --overwrite")
+
+    def check_page(self, html: Path | None) -> None:
+        """A run that is resumed writes its review page anew."""
+        if html and self.path and html.resolve() == self.path.resolve():
+            raise DataError("-o and --html name the same file")
+        is_resuming = self.resume and self.path is not None and self.path.exists()
+        check_target(html, self.overwrite or is_resuming)
 
     def earlier(self, key: str, is_finished: Callable[[Record], bool]) -> Iterator[Record]:
         """The finished records of the run to resume. Once they are read, the rest are taken out."""

@@ -54,7 +54,7 @@ def resolve(
     destination = Output(
         out, format or (output.Format.JSONL if acknowledge else None), resume, overwrite
     )
-    output.check_target(html, overwrite)
+    destination.check_page(html)
     if is_live and (html or resume):
         raise DataError("--html and --resume need a file of dialogues, not a live chat")
     if acknowledge and not (is_live and destination.format == output.Format.JSONL):
@@ -115,12 +115,16 @@ def _usable(
 ) -> Iterator["Dialogue"]:
     from vlkit.data.dialogue_files import scan_dialogues
 
+    ids: set[str] = set()
     for entry in scan_dialogues(path, images):
         if isinstance(entry, DataError):
             tally.failure(str(entry))
+        elif entry.id in ids:
+            tally.failure(f"{path}: an earlier dialogue also has the id '{entry.id}'")
         elif not entry.images:
             tally.failure(f"{path}: dialogue {entry.id} has no images; name some with --images")
         else:
+            ids.add(entry.id)
             turns = [t.model_copy(update={"mentions": None}) if find else t for t in entry.turns]
             yield entry.model_copy(update={"topic": entry.topic or topic, "turns": turns})
 

@@ -22,10 +22,11 @@ class Sidecars:
         }
 
     def is_kept(self, image: str) -> bool:
-        return not self.overwrite and os.path.lexists(_sidecar(image)) and os.path.isfile(image)
+        exists = os.path.lexists(_sidecar(image)) and os.path.isfile(image)
+        return exists and not self.overwrite and image not in self.clashes
 
     def write(self, image: str, caption: str) -> None:
-        if not self.is_kept(image):
+        if image not in self.clashes and not self.is_kept(image):
             write_whole(Path(_sidecar(image)), f"{caption}\n")
 
 

@@ -25,7 +25,7 @@ _NAME_KEYS = (
 )
 _CAPTION_KEYS = ("captions", "caption", "text", "comment", "sentences", "description")
 # Flickr8k's "name#0<tab>caption" and Flickr30k's "name| 0| caption", also with a lost separator.
-_NUMBERED = re.compile(r"\s*(.+?)(?:#\d+(?:\s+|$)|\|\s*\d+\s*[|\s]\s*)(.*)")
+_NUMBERED = re.compile(r'\s*([^\t"]+?)(?:#\d+(?:\s+|$)|\|\s*\d+\s*[|\s]\s*)([^\t]*)\s*$')
 _HEADER_SEARCH = 20  # rows; a title may stand above the header
 
 
@@ -69,20 +69,20 @@ def _read_json(text: str, path: Path) -> Iterator[CaptionRow]:
         for record in _records_in(value, place):
             if not isinstance(record, dict):
                 raise DataError(f"{place}: expected an object with an image and a caption")
-            if "error" not in record:  # how `vlkit caption` notes a file that it could not read
+            if not record.get("error"):  # how `vlkit caption` notes a file that it could not read
                 yield _from_record(record, place)
 
 
 def _records_in(value: Any, place: str) -> list[Any]:
     if isinstance(value, list):
         return value
-    if not isinstance(value, dict) or {"error", *_CAPTION_KEYS} & set(map(_column_name, value)):
+    if not isinstance(value, dict):
         return [value]
     try:
-        if "annotations" in value:  # COCO
+        if isinstance(value.get("annotations"), list):  # COCO
             names = {image["id"]: image.get("file_name") for image in value.get("images", [])}
             return [{"file_name": names.get(a["image_id"]), **a} for a in value["annotations"]]
-        if "images" in value:  # Karpathy
+        if isinstance(value.get("images"), list):  # Karpathy
             return [
                 image
                 | {
@@ -93,7 +93,7 @@ def _records_in(value: Any, place: str) -> list[Any]:
             ]
     except (KeyError, TypeError, AttributeError) as error:
         raise DataError(f"{place}: not COCO's or Karpathy's layout (at {error})") from error
-    if set(_NAME_KEYS) & set(value):
+    if {*_NAME_KEYS, *_CAPTION_KEYS} & set(map(_column_name, value)):
         return [value]
     return [{"file_name": name, "captions": captions} for name, captions in value.items()]
 
@@ -111,7 +111,7 @@ def _from_record(record: Mapping[str, Any], place: str) -> CaptionRow:
         if name is embedded:
             name = embedded.get("path") or place
     return CaptionRow(
-        None if name is None else str(name).strip().replace("\\", "/"),
+        None if name is None else _without_number(str(name)).replace("\\", "/"),
         tuple(caption.strip() for caption in captions),
         str(fields["split"]).strip().lower() if fields.get("split") else None,
         str(fields["image_id"]) if "image_id" in fields else None,
@@ -125,20 +125,20 @@ def _column_name(key: str) -> str:
 
 def _read_lines(text: str, path: Path) -> Iterator[CaptionRow]:
     lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if lines and _looks_numbered(lines[0][1]):
-        return _read_numbered(lines, path)
-    if len(lines) > 1 and "|" in lines[0][1] and _looks_numbered(lines[1][1]):
-        return _read_numbered(lines[1:], path)
+    for skipped, (_, line) in enumerate(lines[:_HEADER_SEARCH]):
+        if (match := _NUMBERED.match(line)) and _is_image_name(match[1]):
+            return _read_numbered(lines[skipped:], path)
+        if any(suffix in line.lower() for suffix in IMAGE_SUFFIXES):
+            break
     return _read_table(text, path) if lines else iter(())
 
 
-def _looks_numbered(line: str) -> bool:
-    match = _NUMBERED.match(line)
-    return bool(match and _is_image_name(match[1]))
-
-
 def _is_image_name(cell: str) -> bool:
-    return PurePosixPath(cell.strip().lower()).suffix in IMAGE_SUFFIXES
+    return PurePosixPath(_without_number(cell).lower()).suffix in IMAGE_SUFFIXES
+
+
+def _without_number(name: str) -> str:
+    return re.sub(r"#\d+$", "", name.strip())
 
 
 def _read_numbered(lines: list[tuple[int, str]], path: Path) -> Iterator[CaptionRow]:
@@ -192,10 +192,13 @@ def _find_header(text: str, path: Path) -> tuple[str, list[str], int]:
                 while not names[-1]:
                     names.pop()
                 return delimiter, names, index + 1
-    for delimiter, rows in starts.items():
-        first = next(cells for _, cells in rows if cells)
-        if len(first) == 2 and _is_image_name(first[0]):
-            return delimiter, ["file_name", "caption"], 0
+    for delimiter, rows in starts.items():  # two columns need no header
+        for index, (_, cells) in enumerate(rows):
+            if len(cells) == 2 and _is_image_name(cells[0]) != _is_image_name(cells[1]):
+                names = ["file_name" if _is_image_name(cell) else "caption" for cell in cells]
+                return delimiter, names, index
+            if any(map(_is_image_name, cells)):
+                break
     raise DataError(
         f"{path}: found no header with an image column ({', '.join(_NAME_KEYS)}) "
         f"and a caption column ({', '.join(_CAPTION_KEYS)})"

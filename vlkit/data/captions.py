@@ -1,15 +1,19 @@
 """Images with their captions, from a caption file or from a data set's folder."""
 
+import logging
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from vlkit.data.caption_files import CaptionRow, read_caption_file
-from vlkit.data.text_files import read_text
+from vlkit.data.text_files import read_text, suffix_of
 from vlkit.errors import DataError
-from vlkit.vision.files import find_images
+from vlkit.vision.files import IMAGE_SUFFIXES, find_images
+
+log = logging.getLogger(__name__)
 
 _SPLITS = {
     **dict.fromkeys(["train", "training", "restval"], "train"),
@@ -17,6 +21,7 @@ _SPLITS = {
     **dict.fromkeys(["test", "testing"], "test"),
 }
 _CAPTION_FILES = ("metadata.*", "*.token.txt", "*.token", "captions.*", "results.csv", "*.parquet")
+_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".token", ".parquet")
 
 
 @dataclass
@@ -37,15 +42,21 @@ def read_rows(path: Path) -> list[CaptionRow]:
             f"or one of {', '.join(_CAPTION_FILES)}"
         )
     listed = _flickr_splits(_root(path))
-    return [replace(row, split=_SPLITS.get(row.split or listed.get(row.name, ""))) for row in rows]
+    named = [re.sub(r"[\d_-]+$", "", row.split or listed.get(row.name, "")) for row in rows]
+    if unknown := sorted(set(named) - {"", *_SPLITS}):
+        raise DataError(f"{path}: the split '{unknown[0]}' is not train, validation or test")
+    return [replace(row, split=_SPLITS.get(name)) for row, name in zip(rows, named, strict=True)]
 
 
 def read_captions(path: Path) -> list[CaptionedImage]:
     """One record an image, in the file's order."""
-    images: dict[str | int, CaptionedImage] = {}
+    images: dict[object, CaptionedImage] = {}
     for index, row in enumerate(read_rows(path)):
         blank = CaptionedImage(row.name, [], row.split, row.image_id, row.content)
-        images.setdefault(row.name or index, blank).captions += filter(None, row.captions)
+        # Parquet keeps only base names, so two images there can share one.
+        images.setdefault((row.name or index, row.content), blank).captions += filter(
+            None, row.captions
+        )
     return list(images.values())
 
 
@@ -65,10 +76,19 @@ def locate_images(images: Iterable[CaptionedImage], path: Path) -> None:
             by_name = defaultdict(list)
             for found in find_images([root]):
                 by_name[found.name].append(found)
-        matches = by_name[PurePosixPath(record.name).name]
+        # A photo of that name in another split is another photo.
+        matches = [
+            match
+            for match in by_name[PurePosixPath(record.name).name]
+            if not record.split or _split_of_folder(match, root) in (None, record.split)
+        ]
         if len(matches) > 1:
             raise DataError(f"{path}: '{record.name}' could be {matches[0]} or {matches[1]}")
         record.image = matches[0] if matches else None
+
+
+def _split_of_folder(image: Path, root: Path) -> str | None:
+    return _SPLITS.get(image.relative_to(root).parts[0].lower())
 
 
 def _root(path: Path) -> Path:
@@ -77,20 +97,27 @@ def _root(path: Path) -> Path:
 
 def _folder_rows(folder: Path) -> Iterator[CaptionRow]:
     for pattern in _CAPTION_FILES:
-        if files := sorted(path for path in folder.glob(pattern) if path.name[0] != "."):
+        found = (f for f in folder.glob(pattern) if f.name[0] != "." and suffix_of(f) in _SUFFIXES)
+        if files := sorted(found):
+            if any(
+                text.with_suffix(s).exists()
+                for text in folder.glob("*.txt")
+                for s in IMAGE_SUFFIXES
+            ):
+                log.warning("Reading %s, and not the .txt files beside the images", files[0])
             for file in files:
                 split = _SPLITS.get(file.stem.split("-")[0])  # the Hub's train-00000-of-00001
                 yield from (replace(r, split=r.split or split) for r in read_caption_file(file))
             return
-    if parts := [part for part in sorted(folder.iterdir()) if part.name.lower() in _SPLITS]:
-        for part in parts:
-            for row in _folder_rows(part):
-                yield replace(row, name=f"{part.name}/{row.name}", split=part.name.lower())
-        return
+    parts = [p for p in sorted(folder.iterdir()) if p.name.lower() in _SPLITS and p.is_dir()]
+    for part in parts:
+        for row in _folder_rows(part):
+            yield replace(row, name=f"{part.name}/{row.name}", split=part.name.lower())
     for image in find_images([folder]):
-        if (sidecar := image.with_suffix(".txt")).is_file():
+        name, sidecar = image.relative_to(folder), image.with_suffix(".txt")
+        if folder / name.parts[0] not in parts and sidecar.is_file():
             lines = filter(None, map(str.strip, read_text(sidecar).split("\n")))
-            yield CaptionRow(image.relative_to(folder).as_posix(), tuple(lines))
+            yield CaptionRow(name.as_posix(), tuple(lines))
 
 
 def _flickr_splits(folder: Path) -> dict[str | None, str]:

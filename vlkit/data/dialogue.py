@@ -1,5 +1,6 @@
 """Dialogue records. Offsets count code points, and `end` is exclusive."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -36,6 +37,12 @@ class Turn(Record):
     candidates: list[str] | None = None  # None: all images are in play
     mentions: list[Mention] | None = None  # None: not known
     partial: bool = False  # there may be more than `mentions`; those are found, and are silent
+
+    @field_validator("text", mode="before")
+    @classmethod
+    def _whole_characters(cls, text: Any) -> Any:
+        """An export that cuts a message in the middle of an emoji leaves half a character."""
+        return re.sub("[\ud800-\udfff]", "\ufffd", text) if isinstance(text, str) else text
 
     @model_validator(mode="after")
     def _spans_fit(self) -> Self:

@@ -41,10 +41,12 @@ def scan_dialogues(
         if not files:
             yield DataError(f"{path}: there are no .json, .jsonl or .txt files in it")
         for file in files:
-            yield from _scan_file(file, images or {})
+            yield from _scan_file(file, images or {}, id_prefix=f"{file.stem}:")
 
 
-def _scan_file(path: Path, images: Mapping[str, Path]) -> Iterator[Dialogue | DataError]:
+def _scan_file(
+    path: Path, images: Mapping[str, Path], id_prefix: str = ""
+) -> Iterator[Dialogue | DataError]:
     try:
         if not (text := read_text(path)).strip():
             raise DataError(f"{path}: the file is empty")
@@ -57,14 +59,16 @@ def _scan_file(path: Path, images: Mapping[str, Path]) -> Iterator[Dialogue | Da
         return
     for count, (place, record) in enumerate(_json_records(text, path), 1):
         if isinstance(record, dict):
-            record = {"id": str(count), **record}
+            record = {"id": f"{id_prefix}{count}", **record}
         yield record if isinstance(record, DataError) else _validate(record, path, place, images)
 
 
 def _json_records(text: str, path: Path) -> Iterator[tuple[str, Any]]:
     """JSON Lines are read one by one, so that a broken line costs only its own dialogue."""
     lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-    are_whole = all(line.startswith("{") for _, line in lines)
+    are_whole = suffix_of(path) != ".json" and any(
+        line.startswith("{") and line.rstrip().endswith("}") for _, line in lines[:2]
+    )
     for first_line, document in lines if are_whole else [(1, text)]:
         try:
             for line, value in parse_json(document, path, first_line):
@@ -86,7 +90,10 @@ def _validate(
     own = {
         name: path.parent / str(file).replace("\\", "/") for name, file in dialogue.images.items()
     }
-    images = {**extra, **own}
+    images = dict(own)
+    for name, file in extra.items():
+        is_clash = name in own and own[name].resolve() != file.resolve()
+        images[file.as_posix() if is_clash else name] = file
     for number, turn in enumerate(dialogue.turns):
         # Text alone is enough to train on, so a dialogue without images is not checked.
         if images and (unknown := [name for name in turn.candidates or [] if name not in images]):

@@ -12,7 +12,7 @@ from vlkit.errors import DataError, explain
 
 _CLOCK = r"\d{1,2}[:.]\d\d(?:[:.]\d+){0,2}Z?(?:\s?[AaPp]\.?[Mm]\.?)?"
 _TIME = rf"(?:\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}(?:,?\s+|T))?{_CLOCK}"
-_STAMP = rf"[\[(]{_TIME}[\])]"
+_STAMP = rf"[\[(][^][()]{{0,24}}?{_CLOCK}[^][()]{{0,8}}[\])]"
 _HEAD = re.compile(
     rf"""(?P<indent>[\s\u200e]*+)
     (?P<stamp>{_STAMP}\s*|{_TIME}\s+(?:[-–]\s+)?)?
@@ -20,7 +20,7 @@ _HEAD = re.compile(
     \s?(?:{_STAMP})?[:：](?!//|(?<=\d:)\d|(?<=\s:)\S)\s*""",  # not in a URL, a time or a smiley
     re.VERBOSE,
 )
-_MARK = re.compile(r">>(?!>)|<<")
+_MARK = re.compile(r">>(?!>)|(?<!\s)<<|<<(?!\w)")  # but not the " <<3" of a heart
 
 
 @dataclass
@@ -55,8 +55,9 @@ def _messages(text: str) -> list[_Message]:
     commonest = counts.most_common(1)[0][0] if counts else None
     usual = next((head for head in heads if head and head["speaker"].strip() == commonest), None)
     # With hardly a name in sight, the file has no speakers, and its colons are only colons.
-    if usual and not heads[0] and counts.total() < 2 and len(lines) > 2:
-        usual = None
+    if usual and counts.total() < 2 and len(lines) > 2:
+        opens_with_name = heads[0] and len(usual["speaker"].split()) < 3
+        usual = usual if opens_with_name else None
 
     messages: list[_Message] = []
     for (number, line), head in zip(lines, heads, strict=True):
@@ -79,7 +80,7 @@ def _starts_a_turn(head: re.Match[str], usual: re.Match[str], counts: Counter[st
         usual["stamp"]
         or len(head["indent"]) > len(usual["indent"]) + 1
         or len(words) > 4
-        or (usual["speaker"][0].isupper() and words[0].islower())
+        or (usual["speaker"][0].isupper() and len(words) > 1 and words[0].islower())
         or (len(words) > 2 and words[-1].islower())
     )
 

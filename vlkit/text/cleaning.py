@@ -1,11 +1,12 @@
 """Minimal caption cleaning. Stop words and endings stay, or the output would not be English."""
 
-import re
 import unicodedata
 
+import regex
+
 _SPELLED = str.maketrans({"%": " percent ", "&": " and ", "’": "'"})
-_LOOSE_CLITIC = re.compile(r" (?='s\b|n't\b)")  # Flickr8k writes "man 's"
-_WORD = re.compile(r"[^\W_]+(?:['-][^\W_]+)*")
+_LOOSE_CLITIC = regex.compile(r" (?='s\b|n't\b)")  # Flickr8k writes "man 's"
+_WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{M}\p{N}]*(?:['-][\p{L}\p{M}\p{N}]+)*")
 
 
 def words_of(text: str) -> list[str]:

@@ -1,6 +1,7 @@
 """The resolver's recipe: the CRDG with its mention finder, then the linker, then calibration."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -54,8 +55,7 @@ def train_resolver(
     everything = [*dialogues, *linking_dialogues]
     _check_labels(everything)
     folder = None if recipe.start_from == "scratch" else locate(recipe.source, KIND)
-    config = read_config(folder, KIND, ResolverConfig) if folder else ResolverConfig()
-    config = _overridden(config, recipe)
+    config = _starting_config(recipe, folder)
     run = Run(recipe, options, (d.model_dump_json(exclude={"images"}) for d in everything))
     checkpoint, dtype = config.backbone.fetch(), fastest_dtype(run.device)
 
@@ -91,12 +91,13 @@ def train_resolver(
     return run.finish([models])
 
 
-def _overridden(config: ResolverConfig, recipe: ResolverRecipe) -> ResolverConfig:
-    """The starting model's config, with whatever the recipe changes from the defaults."""
-    fields = config.model_dump()
-    for name in ("backbone", "crdg", "memory"):
-        fields[name] |= getattr(recipe, name).model_dump(exclude_defaults=True)
-    return ResolverConfig.model_validate(fields)
+def _starting_config(recipe: ResolverRecipe, folder: Path | None) -> ResolverConfig:
+    """A model that is fine-tuned keeps what its weights depend on, and takes the rest anew."""
+    if folder is None:
+        return ResolverConfig(backbone=recipe.backbone, crdg=recipe.crdg, memory=recipe.memory)
+    start = read_config(folder, KIND, ResolverConfig)
+    crdg = start.crdg.model_copy(update=recipe.crdg.model_dump(include={"window", "stride"}))
+    return start.model_copy(update={"crdg": crdg, "memory": recipe.memory})
 
 
 def _check_labels(dialogues: Sequence[Dialogue]) -> None:

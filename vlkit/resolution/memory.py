@@ -18,6 +18,7 @@ from vlkit.resolution.observation import Entity, Observation, Vector
 Array = NDArray[np.float64]
 
 MAX_ENTITIES = 32  # the longest unmentioned goes first, so a turn's cost stays flat
+_DISPUTED = 64  # among many images, only those that some entity favours can be taken
 _OUT_OF_PLAY = -4.0  # people do at times name an image that is no longer a candidate
 _PINNED = 30.0
 _TINY = 1e-12
@@ -48,13 +49,16 @@ class EntityMemory:
         rows, real = self._table(entities)  # (groupings, options)
         is_new = rows == len(entities) - 1
 
-        before = self._beliefs(entities, images)[rows]
-        free = availability(before * ~is_new[..., None], settings.elsewhere)
-        free = settings.doubt + (1 - settings.doubt) * free
+        before = self._beliefs(entities, images)
+        disputed = np.argsort(-before.max(axis=0), stable=True)[:_DISPUTED]
+        claims = before[:, disputed][rows]
+        free = availability(claims * ~is_new[..., None], settings.elsewhere)
+        taken = (1 - settings.doubt) * (1 - free)  # (groupings, options, disputed images)
+
         # A link needs the dialogue to suggest it, and the two sides to fit the same image.
-        own = self._own_belief(mention, images, allowed)
-        fit = _normalised(before * free) @ own + _TINY
-        links = np.where(real, logits[rows] + np.log(fit), -np.inf)
+        own, lost = self._own_belief(mention, images, allowed), claims * taken
+        fit = ((before @ own)[rows] - lost @ own[disputed]) / (1 - lost.sum(axis=-1))
+        links = np.where(real, logits[rows] + np.log(fit.clip(min=0) + _TINY), -np.inf)
         if remember:
             # Seeded by the mention's number, so a dialogue always gets the same answers.
             noise = np.random.default_rng(mention.number).gumbel(size=links.shape)
@@ -63,8 +67,12 @@ class EntityMemory:
                 (*(e for e in grouping if e is not entities[row]), joined[row])[-MAX_ENTITIES:]
                 for grouping, row in zip(self.groupings, drawn, strict=True)
             ]
-        after = _normalised((self._beliefs(joined, images)[rows] * free + _TINY) * allowed)
-        pooled = np.einsum("go,goi->i", softmax(links, axis=1), after)
+
+        after = _normalised((self._beliefs(joined, images) + _TINY) * allowed)
+        lost = after[:, disputed][rows] * taken
+        weights = softmax(links, axis=1) / (1 - lost.sum(axis=-1))
+        pooled = np.bincount(rows.ravel(), weights.ravel(), len(entities)) @ after
+        pooled[disputed] -= np.einsum("go,goi->i", weights, lost)
         # In a long chain the mention's own words would be drowned, even if the link is wrong.
         return _normalised(pooled * (own + _TINY) ** settings.own_words)
 

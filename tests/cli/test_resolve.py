@@ -29,6 +29,7 @@ def test_the_example_chat(vlkit, tmp_path):
     result = vlkit("resolve", *arguments, "--format", "jsonl")
     expected = "astronaut astronaut cat cat coffee photographer rocket".split()
     assert [record["referents"] for record in result.records] == [[name] for name in expected]
+    assert result.records[4]["description"] == "the one with the spoon"
     keys = "dialogue turn start end mention description status referents ranking".split()
     assert list(result.records[0]) == keys and result.code == 0
     page = (tmp_path / "page.html").read_text("utf-8")

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from vlkit.captioning.layers import feed_forward
 
 _PLAUSIBLE_LOGIT, _IMPROBABLE_WEIGHT = -3.0, 0.5
-_SPECIFIC_LIFT, _UNSPECIFIC_WEIGHT = 2.0, 0.3
+_SPECIFIC_LIFT, _UNSPECIFIC_WEIGHT = 4.0, 0.15
 
 
 class Concepts(nn.Module):

@@ -9,19 +9,23 @@ from vlkit.captioning.explanation import explain_regions
 from vlkit.captioning.grammar import Grammar
 from vlkit.captioning.kinds import BLANK, Kinds, is_flat
 from vlkit.captioning.model import CaptionModel
-from vlkit.captioning.results import Alternative, Caption, Status
+from vlkit.captioning.results import Alternative, Caption
 from vlkit.captioning.search import Hypothesis, SearchSettings, search
 from vlkit.errors import DataError, ModelError
 from vlkit.hardware import varying_lengths
 from vlkit.text.cleaning import as_sentence
+from vlkit.text.english import COLOURS, POINTING
 from vlkit.vision.encoder import ImageEncoder
 from vlkit.vision.images import ImageSource
 from vlkit.vision.preprocessing import View
 from vlkit.vision.regions import Regions
 
-# A caption is uncertain when the image gives its content words less than this mean probability.
-MIN_SUPPORT = 0.1
-_MIN_SCORE = -1.5  # the same judgement for a model that has no concept words
+# A caption is uncertain when the image gives its content words less than this mean probability,
+# or when its own score is this low.
+_MIN_SUPPORT, _MIN_SCORE = 0.14, -1.5
+_CLEAR_SUPPORT = 0.3  # a scene this plain is described, even if banners make it look like a screen
+# "A black and white close up photo" can be true of an image that the model makes nothing of.
+_FRAMING = POINTING | COLOURS | {"close", "closeup", "view"}
 
 
 class RelationWriter:
@@ -66,20 +70,21 @@ class RelationWriter:
         nothing = [None] * len(regions)
         kinds = self.kinds(regions.embedding) if self.kinds else nothing
         explanations = explain_regions(model.encoder, regions) if self.explain else nothing
-        trusted = self._trusted(regions, [best for best, *_ in found])
+        supports = self._supports(regions, [best for best, *_ in found])
 
         captions = []
-        for own, kind, explanation, ok in zip(found, kinds, explanations, trusted, strict=True):
+        for own, kind, why, support in zip(found, kinds, explanations, supports, strict=True):
             best, *rest = (
                 Alternative(as_sentence(model.vocabulary.decode(ids)), score) for ids, score in own
             )
-            status: Status = "ok" if ok else "uncertain"
-            captions.append(kind or Caption(*best, status, None, tuple(rest), explanation))
+            is_trusted = support >= _MIN_SUPPORT and best.score >= _MIN_SCORE
+            written = Caption(*best, "ok" if is_trusted else "uncertain", None, tuple(rest), why)
+            captions.append(kind if kind and support < _CLEAR_SUPPORT else written)
         return captions
 
-    def _trusted(self, regions: Regions, captions: list[Hypothesis]) -> list[bool]:
-        if self.model.concepts is None:
-            return [caption.score >= _MIN_SCORE for caption in captions]
-        embedding = self.model.encoder.standardise(regions.embedding)
-        support = self.model.concepts.support(embedding, [caption.ids for caption in captions])
-        return [value >= MIN_SUPPORT for value in support]
+    def _supports(self, regions: Regions, captions: list[Hypothesis]) -> list[float]:
+        model, words = self.model, self.model.vocabulary.words
+        if model.concepts is None:  # no evidence either way
+            return [_MIN_SUPPORT] * len(captions)
+        claims = [[i for i in ids if words[i] not in _FRAMING] for ids, _ in captions]
+        return model.concepts.support(model.encoder.standardise(regions.embedding), claims)

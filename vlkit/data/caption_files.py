@@ -106,10 +106,11 @@ def _from_record(record: Mapping[str, Any], place: str) -> CaptionRow:
     if not all(isinstance(caption, str) for caption in captions):
         raise DataError(f"{place}: expected text under one of: {', '.join(_CAPTION_KEYS)}")
     name, content = next((fields[key] for key in _NAME_KEYS if key in fields), None), None
-    if isinstance(embedded := fields.get("image"), dict):  # the image type of `datasets`
+    embedded: Any = fields.get("image")
+    if isinstance(embedded, dict):  # the image type of `datasets`
         content = embedded.get("bytes")
-        if name is embedded:
-            name = embedded.get("path") or place
+        if isinstance(name, dict):
+            name = name.get("path") or place
     return CaptionRow(
         None if name is None else _without_number(str(name)).replace("\\", "/"),
         tuple(caption.strip() for caption in captions),

@@ -41,7 +41,7 @@ class Answerer:
         self.memory = EntityMemory(linker, config.memory) if linker else None
         self.previous: Observation | None = None
         self.recent: deque[list[int]] = deque(maxlen=_RECENT)
-        self.heard: deque[frozenset[str]] = deque(maxlen=_HEARD)
+        self.heard: deque[tuple[Wording, list[int]]] = deque(maxlen=_HEARD)
         self.corrected: dict[frozenset[str], int] = {}
 
     def prefetch(self, described: Iterable[tuple[Turn, Mention]]) -> None:
@@ -65,6 +65,8 @@ class Answerer:
         elif self.memory:
             seen = self._observe(number, turn, wording, description, in_play, pinned)
             probabilities, slots, status = self._with_memory(self.memory, seen, description)
+            description = self._fitting(wording, description, slots)
+            self.heard.append((seen.wording, slots))
             self.previous = seen
         else:
             text = self.queries.plain(with_noun(description, self.queries.noun))
@@ -120,10 +122,24 @@ class Answerer:
         described = wording_of(description, self.queries.noun)
         # Where the words say what is not meant, the CRDG tends to describe just that.
         if not (wording.content or wording.is_other or wording.ruled_out or wording.is_plural):
-            if 2 * len(described.stems.difference(*self.heard)) > len(described.stems):
+            if 2 * len(described.stems.difference(*(w.stems for w, _ in self.heard))) > len(
+                described.stems
+            ):
                 wording = replace(wording, content=described.content, wanted=description)
-        self.heard.append(wording.stems)
         return wording
+
+    def _fitting(self, wording: Wording, description: str, slots: list[int]) -> str:
+        """The CRDG never sees the images, and may borrow words that were said of another one."""
+        own = [said for said, meant in self.heard if meant == slots and said.content]
+        added = wording_of(description, self.queries.noun).stems - wording.stems
+        borrowed = added.difference(*(said.stems for said in own))
+        if (
+            wording.is_plural
+            or wording.ruled_out
+            or all(borrowed.isdisjoint(w.stems) for w, _ in self.heard)
+        ):
+            return description
+        return wording.wanted if wording.content or not own else own[-1].wanted
 
     def _with_memory(
         self, memory: EntityMemory, seen: Observation, description: str

@@ -52,7 +52,7 @@ def content_hash(source: ImageSource) -> str:
         raise ImageError(_cause(error)) from error
 
 
-def _open_binary(source: str | os.PathLike[str] | bytes) -> io.BufferedIOBase:
+def _open_binary(source: str | os.PathLike[str] | bytes) -> io.BytesIO | io.BufferedReader:
     if not isinstance(source, str | os.PathLike | bytes):
         raise ImageError(f"expected a path, bytes or a PIL image, not {type(source).__name__}")
     if isinstance(source, bytes):

@@ -98,6 +98,11 @@ def test_plurals_give_several_referents(resolver):
     assert whole(chat, "the red one").status == "ambiguous"
 
 
+def test_they_can_mean_one_photo_of_several_things(chat):
+    whole(chat, "the rocket")
+    assert [whole(chat, text).referents for text in ("the cat's eyes", "they")] == [["cat"]] * 2
+
+
 def test_a_bot_is_told_when_to_ask_back(chat):
     assert whole(chat, "that one").status == "ambiguous"
     for text in ("the giraffe eating leaves", "it"):

@@ -38,7 +38,7 @@ def test_negation(text, wanted, ruled_out):
     assert (wording.wanted, wording.ruled_out) == (wanted, ruled_out)
 
 
-@pytest.mark.parametrize("lead, widened", [("Not ", True), ("no, not ", True), ("why not ", False)])
+@pytest.mark.parametrize("lead, widened", [("Not ", True), ("hmm not ", True), ("why not ", False)])
 def test_found_mention_takes_its_not(lead, widened):
     turn, mention = Turn(text=f"{lead}the cat"), Mention(start=len(lead), end=len(lead) + 7)
     assert turn.words_at(with_negation(turn, mention)).lower() == "not " * widened + "the cat"

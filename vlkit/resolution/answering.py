@@ -21,6 +21,7 @@ from vlkit.resolution.wording import Wording, read_wording, with_noun, wording_o
 from vlkit.text.english import content_words
 
 _RECENT = 6
+_THEY = (["they"], ["them"], ["their"])
 _HEARD = 40  # mentions; more than the CRDG's window holds
 _PLURAL_REST = 0.02  # the share left to the images that a plural does not take
 
@@ -56,6 +57,8 @@ class Answerer:
     def answer(self, number: int, turn: Turn, mention: Mention, pinned: int | None) -> Resolution:
         """`mention` carries the CRDG's description, and `pinned` a user's correction."""
         wording = read_wording(turn, mention, self.queries.noun)
+        if self.previous and self.previous.wording.shows_several and wording.words in _THEY:
+            wording = replace(wording, is_plural=False, shows_several=True)
         in_play, description = self.candidates.in_play(turn.candidates), mention.description or ""
         if self.memory and wording.ruled_out:
             description = wording.wanted or f"not {wording.ruled_out}"

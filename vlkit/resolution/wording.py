@@ -14,7 +14,7 @@ _NOT = r"(?:not|except(?: for)?|(?:anything|any one|any) (?:but|except|other tha
 _RULED_OUT = re.compile(
     rf"(?:no\W+)?{_NOT} (?!sure\b)(?P<out>.+?)(?:(?:[,;]| but) (?:but )?(?P<instead>.+))?"
 )
-_OPENS_WITH_NOT = re.compile(rf"(?:^|[,.;:!?-] *|\b(?:no|nope|but|and|just|please) )({_NOT} )$")
+_OPENS_WITH_NOT = re.compile(rf"(?<!why )\b({_NOT} )$")
 # "The one without a hat": image-text models overlook the "without".
 _LACKING = re.compile(
     r" (?:(?:and |but )?(?:without|with no)|(?:that|which|who)(?: is not| isn't|'s not| has no)) "
@@ -43,6 +43,7 @@ class Wording:
     ruled_out: str | None  # names an image that is not meant
     is_other: bool  # not the image that came up last
     is_plural: bool
+    shows_several: bool  # one image of several things, such as "the giraffes"
     count: int | None  # of a plural, where the words give it
 
     @cached_property
@@ -78,6 +79,8 @@ def read_wording(turn: Turn, mention: Mention, noun: str | None) -> Wording:
         ruled_out=ruled_out,
         is_other=bool(_OTHER.match(wanted)),
         is_plural=is_plural,
+        shows_several=not is_plural
+        and bool(content & {singular(w) for w in head[-1:]} - set(head)),
         count=next((_NUMBERS[word] for word in head if word in _NUMBERS), None),
     )
 

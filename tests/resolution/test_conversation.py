@@ -3,6 +3,7 @@
 import json
 import math
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -195,3 +196,10 @@ def test_a_real_game_that_was_not_trained_on_is_mostly_right(resolver, data):
         for a, (_, m) in zip(answers, game.labelled(), strict=True)
     ]
     assert np.mean(right) > 0.75
+
+
+def test_a_conversation_in_format_1_still_opens_whole(resolver):
+    """Never regenerate this file: it stands for what users have saved."""
+    chat = resolver.restore(Path(__file__).with_name("conversation_v1.json"))
+    answer = whole(chat, "the tall one")
+    assert (chat.images, answer.turn, answer.referents) == (["cat", "coffee"], 1, ["coffee"])

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from vlkit.data.text_files import parse_json, read_text, suffix_of
+from vlkit.data.text_files import JSON_SUFFIXES, numbered_lines, parse_json, read_text, suffix_of
 from vlkit.errors import DataError, explain
 from vlkit.vision.files import IMAGE_SUFFIXES
 
@@ -45,7 +45,7 @@ def read_caption_file(path: Path) -> list[CaptionRow]:
         rows = list(_read_parquet(path))
     else:
         text = read_text(path)
-        is_json = suffix_of(path) in (".json", ".jsonl", ".ndjson") or text.lstrip()[:1] == "{"
+        is_json = suffix_of(path) in JSON_SUFFIXES or text.lstrip()[:1] == "{"
         rows = list(_read_json(text, path) if is_json else _read_lines(text, path))
     if not rows:
         raise DataError(f"{path}: there are no captions in it")
@@ -125,7 +125,7 @@ def _column_name(key: str) -> str:
 
 
 def _read_lines(text: str, path: Path) -> Iterator[CaptionRow]:
-    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    lines = numbered_lines(text)
     for skipped, (_, line) in enumerate(lines[:_HEADER_SEARCH]):
         if (match := _NUMBERED.match(line)) and _is_image_name(match[1]):
             return _read_numbered(lines[skipped:], path)

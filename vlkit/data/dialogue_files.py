@@ -9,11 +9,10 @@ from pydantic import ValidationError
 
 from vlkit.data import agos
 from vlkit.data.dialogue import Dialogue
-from vlkit.data.text_files import parse_json, read_text, suffix_of
+from vlkit.data.text_files import JSON_SUFFIXES, numbered_lines, parse_json, read_text, suffix_of
 from vlkit.data.transcript import parse_transcript
 from vlkit.errors import DataError, explain
 
-_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
 
 
@@ -37,7 +36,7 @@ def scan_dialogues(
         yield from agos.read_agos(path)
     else:
         visible = (file for file in sorted(path.iterdir()) if not file.name.startswith("."))
-        files = [file for file in visible if suffix_of(file) in (*_JSON_SUFFIXES, ".txt")]
+        files = [file for file in visible if suffix_of(file) in (*JSON_SUFFIXES, ".txt")]
         if not files:
             yield DataError(f"{path}: there are no .json, .jsonl or .txt files in it")
         for file in files:
@@ -50,7 +49,7 @@ def _scan_file(
     try:
         if not (text := read_text(path)).strip():
             raise DataError(f"{path}: the file is empty")
-        if suffix_of(path) not in _JSON_SUFFIXES and not _JSON_START.match(text):
+        if suffix_of(path) not in JSON_SUFFIXES and not _JSON_START.match(text):
             record = {"id": path.stem, "turns": parse_transcript(text, path)}
             yield _validate(record, path, str(path), images)
             return
@@ -65,7 +64,7 @@ def _scan_file(
 
 def _json_records(text: str, path: Path) -> Iterator[tuple[str, Any]]:
     """JSON Lines are read one by one, so that a broken line costs only its own dialogue."""
-    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    lines = numbered_lines(text)
     are_whole = suffix_of(path) != ".json" and any(
         line.startswith("{") and line.rstrip().endswith("}") for _, line in lines[:2]
     )

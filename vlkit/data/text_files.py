@@ -10,6 +10,7 @@ from typing import Any
 
 from vlkit.errors import DataError, explain
 
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _BLANK = re.compile(r"\s*")
 
 
@@ -24,6 +25,11 @@ def read_text(path: Path) -> str:
         raise DataError(f"{path}: not UTF-8 text; save it as UTF-8") from error
     except (OSError, EOFError, zlib.error) as error:
         raise DataError(f"{path}: {explain(error)}") from error
+
+
+def numbered_lines(text: str) -> list[tuple[int, str]]:
+    """The lines that are not blank. Unlike `splitlines`, this keeps a U+2028 within its line."""
+    return [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
 
 
 def parse_json(text: str, source: str | Path, first_line: int = 1) -> Iterator[tuple[int, Any]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from vlkit.data.dialogue import Mention, Turn
+from vlkit.data.text_files import numbered_lines
 from vlkit.errors import DataError, explain
 
 _CLOCK = r"\d{1,2}[:.]\d\d(?:[:.]\d+){0,2}Z?(?:\s?[AaPp]\.?[Mm]\.?)?"
@@ -49,7 +50,7 @@ def parse_line(line: str, source: str, number: int) -> Turn:
 
 
 def _messages(text: str) -> list[_Message]:
-    lines = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
+    lines = numbered_lines(text)
     heads = [_HEAD.match(line) for _, line in lines]
     counts = Counter(head["speaker"].strip() for head in heads if head)
     commonest = counts.most_common(1)[0][0] if counts else None

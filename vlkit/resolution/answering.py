@@ -122,27 +122,26 @@ class Answerer:
 
     def _completed(self, wording: Wording, description: str) -> Wording:
         """The description speaks for "it" if the CRDG found an antecedent new to memory."""
-        described = wording_of(description, self.queries.noun)
         # Where the words say what is not meant, the CRDG tends to describe just that.
-        if not (wording.content or wording.is_other or wording.ruled_out or wording.is_plural):
-            if 2 * len(described.stems.difference(*(w.stems for w, _ in self.heard))) > len(
-                described.stems
-            ):
-                wording = replace(wording, content=described.content, wanted=description)
+        if wording.content or wording.is_other or wording.ruled_out or wording.is_plural:
+            return wording
+        described = wording_of(description, self.queries.noun)
+        if 2 * len(described.stems - self._heard_stems()) > len(described.stems):
+            return replace(wording, content=described.content, wanted=description)
         return wording
 
     def _fitting(self, wording: Wording, description: str, slots: list[int]) -> str:
         """The CRDG never sees the images, and may borrow words that were said of another one."""
+        if wording.is_plural or wording.ruled_out:
+            return description
         own = [said for said, meant in self.heard if meant == slots and said.content]
         added = wording_of(description, self.queries.noun).stems - wording.stems
-        borrowed = added.difference(*(said.stems for said in own))
-        if (
-            wording.is_plural
-            or wording.ruled_out
-            or all(borrowed.isdisjoint(w.stems) for w, _ in self.heard)
-        ):
+        if added.difference(*(said.stems for said in own)).isdisjoint(self._heard_stems()):
             return description
         return wording.wanted if wording.content or not own else own[-1].wanted
+
+    def _heard_stems(self) -> set[str]:
+        return {stem for said, _ in self.heard for stem in said.stems}
 
     def _with_memory(
         self, memory: EntityMemory, seen: Observation, description: str

@@ -2,6 +2,9 @@
 
 import json
 import random
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import torch
@@ -21,6 +24,16 @@ ROOT = Path(__file__).parents[1]
 PHOTOS = ROOT / "examples" / "photos"
 COLOURS = ["red", "green", "blue"]
 WORDS = "a the of with and in on red white dog cat laptop table sitting".split()
+
+
+def launch(processes, *arguments):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = f"--nproc-per-node {processes} --master-addr 127.0.0.1 --master-port {port}".split()
+    command = [sys.executable, "-m", "torch.distributed.run", *options, "-m", "vlkit", *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, timeout=120)
+    assert result.returncode == 0, result.stderr
+    return result.stderr
 
 
 def shape(colour, seed=0):

@@ -69,18 +69,26 @@ def revision_of(folder: Path) -> str:
 
 @contextmanager
 def loading(name: str | Path) -> Iterator[None]:
-    """Load a model quietly, and turn whatever its library raises into one `ModelError`."""
-    from transformers.utils import logging as chatter
-
-    verbosity, bars = chatter.get_verbosity(), chatter.is_progress_bar_enabled()
-    chatter.set_verbosity_error()
-    chatter.disable_progress_bar()
+    """Turn whatever a library raises while it loads a model into one `ModelError`."""
     try:
         yield
     except VlkitError:
         raise
     except Exception as error:
         raise ModelError(f"cannot load the model '{name}': {explain(error)}") from error
+
+
+@contextmanager
+def loading_quietly(name: str | Path) -> Iterator[None]:
+    """The same for transformers, whose notes and progress bars are held back meanwhile."""
+    from transformers.utils import logging as chatter
+
+    verbosity, bars = chatter.get_verbosity(), chatter.is_progress_bar_enabled()
+    chatter.set_verbosity_error()
+    chatter.disable_progress_bar()
+    try:
+        with loading(name):
+            yield
     finally:
         chatter.set_verbosity(verbosity)
         if bars:

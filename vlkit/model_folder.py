@@ -15,7 +15,7 @@ from vlkit.hub import fetch, loading
 from vlkit.settings import Settings
 from vlkit.storage import atomic
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # only adds to 1, which therefore opens as it is
 BUNDLED = Path(__file__).parent / "pretrained"
 
 Config = TypeVar("Config", bound=Settings)

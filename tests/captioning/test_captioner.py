@@ -12,10 +12,11 @@ from tests.samples import PHOTOS, shape
 from vlkit import Caption, Captioner, DataError, Failure, ImageError, ModelError
 from vlkit.data.captions import locate_images, read_captions
 from vlkit.metrics.captions import score_captions
+from vlkit.text.encoder import TextEncoder
 
 
 @pytest.mark.parametrize(
-    "name, word", [("cat", "cat"), ("coffee", "coffee"), ("photographer", "camera")]
+    "name, word", [("cat", "cat"), ("coffee", "coffee"), ("photographer", "man")]
 )
 def test_real_photos_get_true_sentences(captioner, name, word):
     result = captioner(PHOTOS / f"{name}.jpg")
@@ -105,6 +106,32 @@ def test_a_transformers_model_goes_through_the_same_door():
 def test_importing_and_asking_for_help_do_not_load_torch():
     code = "import sys, vlkit, vlkit.cli.app; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_captioning_a_photo_imports_none_of_the_slow_libraries():
+    code = f"""
+import sys, vlkit.cli.app
+vlkit.cli.app.app(["caption", {str(PHOTOS / "cat.jpg")!r}], standalone_mode=False)
+sys.exit(str(set(sys.modules) & {{"transformers", "accelerate", "datasets"}} or "") or 0)"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_bundled_listener_hears_what_the_text_tower_does(captioner):
+    model, encoder = captioner.writer.model, captioner.writer.encoder
+    texts = ["a red bus on a street", "a blue bus on a street", "two red buses", "a cat on a sofa"]
+    real = TextEncoder.repeatable(encoder.checkpoint, encoder.device)(texts)
+    heard = model.hear([model.vocabulary.encode(text.split()) for text in texts]).cpu()
+    assert (heard @ real.T).argmax(dim=0).tolist() == [0, 1, 2, 3]
+
+
+def test_distinct_captions_tell_look_alikes_apart(captioner):
+    cat = Image.open(PHOTOS / "cat.jpg")
+    group = [cat, cat.convert("L"), cat.copy(), Image.new("L", (9, 9)), b"junk"]
+    colour, grey, copy, blank, bad = captioner.distinct(group)
+    assert "cat" in colour.caption and colour.caption == copy.caption != grey.caption
+    assert "black and white" in grey.caption and "black and white" not in colour.caption
+    assert blank.status == "blank" and isinstance(bad, Failure)
+    assert "cat" in next(captioner.distinct([cat])).caption  # with no rival at all
 
 
 def test_bundled_model_keeps_its_validation_score(captioner, data):

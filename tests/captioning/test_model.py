@@ -2,6 +2,7 @@ import json
 import math
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,12 +10,21 @@ import torch
 from tests.samples import random_model, random_regions
 from vlkit import ModelError
 from vlkit.captioning.geometry import embed_geometry
+from vlkit.captioning.grammar import Grammar
 from vlkit.captioning.model import CaptionModel
+from vlkit.captioning.search import SearchSettings
+from vlkit.captioning.writing import write_captions
 from vlkit.vision.regions import Regions
 
 IDS = torch.tensor([[1, 4, 11, 13]] * 3)
 PLAIN = {"asfa": False, "aora": "none"}
-MODULES = [PLAIN | {"asfa": True}, PLAIN | {"aora": "one_sided"}, PLAIN | {"aora": "two_sided"}]
+MODULES = [
+    PLAIN | {"asfa": True},
+    PLAIN | {"asfa": True, "asfa_scales": "features"},
+    PLAIN | {"aora": "one_sided"},
+    PLAIN | {"aora": "two_sided"},
+    PLAIN | {"aora": "two_sided", "aora_form": "power"},
+]
 VARIANTS = [
     {},
     *MODULES,
@@ -125,7 +135,7 @@ def test_moved_folder_loads_the_same_model(tmp_path):
         ("config.json", lambda old: old[:9], "cannot load"),
         (
             "config.json",
-            lambda old: json.dumps(json.loads(old) | {"format_version": 2}).encode(),
+            lambda old: json.dumps(json.loads(old) | {"format_version": 99}).encode(),
             "upgrade",
         ),
         ("config.json", lambda old: json.dumps(json.loads(old) | {"typo": 1}).encode(), "typo"),
@@ -137,3 +147,11 @@ def test_damaged_or_newer_folder_gives_one_line(name, change, cause, tiny_captio
     with pytest.raises(ModelError, match=cause) as error:
         CaptionModel.load(folder)
     assert "\n" not in str(error.value)
+
+
+def test_a_model_in_format_1_still_opens_whole():
+    """Never regenerate this folder: it stands for what users have trained."""
+    model = CaptionModel.load(Path(__file__).with_name("model_v1"))
+    settings = SearchSettings(max_words=5)
+    ((best,),) = write_captions(model, Grammar(model.vocabulary), random_regions(1), settings)
+    assert best == ([9, 17, 4, 11], pytest.approx(-2.29907, abs=1e-4))

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -203,3 +204,19 @@ def test_a_conversation_in_format_1_still_opens_whole(resolver):
     chat = resolver.restore(Path(__file__).with_name("conversation_v1.json"))
     answer = whole(chat, "the tall one")
     assert (chat.images, answer.turn, answer.referents) == (["cat", "coffee"], 1, ["coffee"])
+
+
+def test_a_resolver_in_format_1_still_opens_whole(resolver, tmp_path):
+    for name in ("crdg.safetensors", "linker.safetensors"):
+        shutil.copy(resolver.folder / name, tmp_path)
+    shutil.copy(Path(__file__).with_name("config_v1.json"), tmp_path / "config.json")
+    chat = Resolver.from_pretrained(tmp_path).conversation(PHOTOS)
+    assert whole(chat, "the striped one").referents == ["cat"]
+
+
+def test_with_no_topic_the_noun_comes_from_the_images(resolver):
+    cat = Image.open(PHOTOS / "cat.jpg")
+    chat = resolver.conversation({"a": cat, "b": cat.rotate(15), "c": cat.convert("L")})
+    assert whole(chat, "the grey one").description == "the grey cat"
+    chat.add_images(PHOTOS)
+    assert "cat" not in whole(chat, "the tall one").description

@@ -1,15 +1,17 @@
 import json
-import socket
-import subprocess
 import sys
 
 import pytest
 import torch
 from safetensors.torch import load_file
 
+from recipes import ablation
 from tests.samples import (
     ROOT,
     chats,
+    launch,
+    random_model,
+    random_regions,
     shape,
     tiny_captioner_fields,
     tiny_captioner_recipe,
@@ -20,11 +22,13 @@ from vlkit import Captioner, DataError, Resolver
 from vlkit.captioning.model import CaptionModel
 from vlkit.metrics.cider import cider_d
 from vlkit.metrics.ngrams import Comparison
+from vlkit.text.vocabulary import END, PAD, START, UNKNOWN
 from vlkit.training.caption_corpus import Corpus, Photos
-from vlkit.training.caption_objectives import SelfCritical
+from vlkit.training.caption_objectives import CrossEntropy, SelfCritical
 from vlkit.training.captioner import CaptionerRecipe, train_captioner
 from vlkit.training.resolver import ResolverRecipe
 from vlkit.training.run import RunOptions, read_recipe
+from vlkit.vision.regions import Regions
 
 
 def train(folder, recipe, data, stop_at=None, texts=(), **options):
@@ -89,21 +93,24 @@ def test_killed_mid_epoch_resumes_to_the_same_weights(backbone, shapes, tmp_path
     torch.testing.assert_close(whole, killed, atol=0, rtol=0)
 
 
+def test_retention_blends_the_starting_weights_back_in(tiny_captioner, shapes, tmp_path):
+    for share in (0, 0.25):
+        stage = {"epochs": 1, "learning_rate": 0.01, "retention": share}
+        changes = {"start_from": str(tiny_captioner), "cross_entropy": stage}
+        train(tmp_path / str(share), read_recipe(None, CaptionerRecipe, changes), shapes)
+    start, whole, blended = (
+        CaptionModel.load(folder).norm.weight
+        for folder in (tiny_captioner, tmp_path / "0", tmp_path / "0.25")
+    )
+    assert (whole - start).abs().max() > 0.01
+    torch.testing.assert_close(blended, whole.lerp(start, 0.25), atol=1.5e-3, rtol=0)
+
+
 def test_accumulation_changes_nothing(backbone, shapes, tmp_path):
     for parts in (1, 3):
         fields = tiny_captioner_fields(backbone, accumulation=parts)
         train(tmp_path / str(parts), read_recipe(None, CaptionerRecipe, fields), shapes)
     assert_trained_alike(weights(tmp_path / "1"), weights(tmp_path / "3"))
-
-
-def launch(processes, *arguments):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    options = f"--nproc-per-node {processes} --master-addr 127.0.0.1 --master-port {port}".split()
-    command = [sys.executable, "-m", "torch.distributed.run", *options, "-m", "vlkit", *arguments]
-    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, timeout=120)
-    assert result.returncode == 0, result.stderr
-    return result.stderr
 
 
 def test_three_processes_with_uneven_shares_match_one(backbone, tmp_path, vlkit):
@@ -184,11 +191,14 @@ def test_test_photos_are_never_read_and_missing_ones_are_reported(backbone, tmp_
     assert "Skipping train/3.png: there is no such image" in caplog.text
 
 
-def test_all_three_stages_run_with_texts(backbone, shapes, tmp_path):
+def test_all_stages_run_with_texts(backbone, shapes, tmp_path):
     (tmp_path / "t.jsonl").write_text('{"captions": ["a red kite", "a green kite"]}\n' * 4)
     stage = {"epochs": 1, "batch_size": 8, "texts": 1}
     recipe = tiny_captioner_recipe(
-        backbone, pretraining=stage, self_critical=stage | {"distinctness": 0.2}
+        backbone,
+        listening={"epochs": 1},
+        pretraining=stage,
+        self_critical=stage | {"distinctness": 0.2, "bleu": 1},
     )
     reports = train(tmp_path / "m", recipe, shapes, texts=[tmp_path / "t.jsonl"])
     assert {r.stage for r in reports if r.score is not None} == {
@@ -197,6 +207,68 @@ def test_all_three_stages_run_with_texts(backbone, shapes, tmp_path):
         "self_critical",
     }
     assert "kite" in CaptionModel.load(tmp_path / "m").vocabulary.words
+
+
+def test_self_critical_training_gives_nothing_to_words_that_search_forbids(tiny_captioner):
+    """Otherwise probability drains into the unknown word, and the model collapses."""
+    model = CaptionModel.load(tiny_captioner)
+    model.word_bias.data[UNKNOWN] += 10
+    sizes = [model.config.embedding_size, model.config.feature_size, 4]
+    regions = Regions.dense(*(torch.rand(2, *[3] * bool(i), n) for i, n in enumerate(sizes)))
+    corpus = Corpus(Photos([["a red box"], ["a blue box on paper"]], lambda rows: regions))
+    schedule = CaptionerRecipe().self_critical.model_copy(update={"temperature": 2.0})
+    torch.manual_seed(0)
+    SelfCritical(model, corpus, schedule)([0, 1]).backward()
+    assert model.word_bias.grad[UNKNOWN] == 0 and model.word_bias.grad.any()
+
+
+def test_captions_that_share_a_row_lose_as_they_do_alone():
+    model, regions = random_model(), random_regions(3)
+    captions = [
+        ["a red dog", "a cat on the table", "dog"],
+        ["the white laptop"],
+        ["a cat", "a dog"],
+    ]
+    objective = CrossEntropy(model, Corpus(Photos(captions, None)), CaptionerRecipe().cross_entropy)
+    batch, alone = objective.captions.batch([0, 1, 2]), []
+    for ids, image in zip(batch.ids.tolist(), batch.images.tolist(), strict=True):
+        ids = [word for word in ids if word != PAD]
+        states, _ = model.decode(torch.tensor([[START, *ids]]), model.encode(regions[[image]]))
+        alone.append(
+            -model.logits(states[0]).log_softmax(-1)[range(len(ids) + 1), [*ids, END]].sum()
+        )
+    torch.testing.assert_close(
+        objective.caption_losses(model.encode(regions), batch), torch.stack(alone)
+    )
+
+
+def test_the_listener_learns_the_text_towers_embeddings_and_nothing_else_moves(
+    tiny_captioner, shapes, tmp_path
+):
+    changes = {"start_from": str(tiny_captioner), "cross_entropy": {"epochs": 0}}
+    changes |= {"precision": "no", "listening": {"epochs": 60}}
+    reports = train(tmp_path, read_recipe(None, CaptionerRecipe, changes), shapes)
+    losses, model = [r.loss for r in reports if r.loss], CaptionModel.load(tmp_path)
+    assert losses[-1] < losses[0] / 20
+    assert torch.equal(model.words.weight, CaptionModel.load(tiny_captioner).words.weight)
+
+
+def test_the_ablation_writes_its_tables_and_does_nothing_twice(backbone, tmp_path, monkeypatch):
+    (data := tmp_path / "data").mkdir()
+    for split, count in [("train", 12), ("validation", 3), ("test", 3)]:
+        write_shapes(data / split, count)
+    (tmp_path / "r.json").write_text(json.dumps(tiny_captioner_fields(backbone)))
+    monkeypatch.setattr(ablation, "meteor", lambda *_: (0.5, []))  # Java is slow to start
+    arguments = "--data", data, "--output", tmp_path / "out", "--config", tmp_path / "r.json"
+    monkeypatch.setattr(sys, "argv", ["", *map(str, arguments), "--rows", ablation.FULL])
+    ablation.main()
+    tables = (tmp_path / "out" / "tables.md").read_text("utf-8")
+    row = next(line for line in tables.splitlines() if ablation.FULL in line)
+    assert row.count("±") == 8 and "(p " in row and ", r 0." in row
+    assert (tmp_path / "out" / "examples.html").read_text("utf-8").count("<img") == 3
+    monkeypatch.setattr(ablation, "train_captioner", None)
+    ablation.main()
+    assert (tmp_path / "out" / "tables.md").read_text("utf-8") == tables
 
 
 def test_self_critical_reward_sees_the_end(tiny_captioner):
@@ -218,7 +290,8 @@ def test_self_critical_reward_sees_the_end(tiny_captioner):
 
 
 def test_recipes_are_valid_and_typos_are_errors(tmp_path):
-    for path in (ROOT / "recipes").glob("captioner*.toml"):
+    for name in ("captioner", "coco", "ablation"):
+        path = ROOT / "recipes" / f"{name}.toml"
         assert read_recipe(path, CaptionerRecipe) != CaptionerRecipe()
     assert read_recipe(ROOT / "recipes" / "resolver.toml", ResolverRecipe).start_from == "scratch"
     for text, cause in [

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,11 +12,12 @@ from benchmarks.random_models import save_backbone
 from tests.samples import PHOTOS
 from vlkit import ModelError
 from vlkit.checkpoint import BackboneName
+from vlkit.hub import load_weights
 from vlkit.text.encoder import TextEncoder
 from vlkit.vision.detector import pool_boxes
 from vlkit.vision.encoder import ImageEncoder
 from vlkit.vision.regions import RegionSettings, grid_boxes
-from vlkit.vision.token_merging import encode_merging
+from vlkit.vision.siglip import Siglip
 
 CPU = torch.device("cpu")
 CAT = Image.open(PHOTOS / "cat.jpg").resize((384, 256))
@@ -75,21 +77,32 @@ def test_open_clip_matches_its_own_library(fit, tmp_path):
 
 
 def test_merging_nothing_is_the_exact_pass(backbone):
-    tower = transformers.SiglipVisionModel.from_pretrained(backbone).requires_grad_(False)
-    pixels = torch.randn(2, 3, 128, 128)
-    embedding, tokens, boxes = encode_merging(tower, pixels, count=64)
-    torch.testing.assert_close(embedding, tower(pixels).pooler_output)
+    tower, pixels = Siglip(Path(backbone), torch.float32), torch.randn(2, 3, 128, 128)
+    embedding, tokens, boxes = tower(pixels, count=64)
+    expected = transformers.SiglipVisionModel.from_pretrained(backbone)(pixels)
+    torch.testing.assert_close(embedding, expected.pooler_output)
+    torch.testing.assert_close(tokens, expected.last_hidden_state)
     torch.testing.assert_close(boxes[0], grid_boxes(8, 8), atol=1e-4, rtol=0)
 
 
 def test_merging_equal_tokens_loses_nothing(backbone):
-    tower = transformers.SiglipVisionModel.from_pretrained(backbone).requires_grad_(False)
-    tower.embeddings.position_embedding.weight.zero_()
+    tower = Siglip(Path(backbone), torch.float32)
+    tower.weights["embeddings.position_embedding.weight"] = torch.zeros(())
     pixels = torch.ones(1, 3, 128, 128)
     pixels[..., :32, :] = -1
-    embedding, tokens, _ = encode_merging(tower, pixels, count=36)
+    embedding, tokens, _ = tower(pixels, count=36)
     assert tokens.shape[1] == 36
-    torch.testing.assert_close(embedding, tower(pixels).pooler_output, atol=1e-4, rtol=0)
+    torch.testing.assert_close(embedding, tower(pixels)[0], atol=1e-4, rtol=0)
+
+
+def test_the_real_tower_at_its_fastest_matches_transformers(captioner):
+    encoder = ImageEncoder(captioner.writer.encoder.checkpoint, RegionSettings(source="none"), CPU)
+    folder = encoder.checkpoint.folder
+    pixels = transformers.SiglipImageProcessorPil.from_pretrained(folder)(CAT, return_tensors="pt")
+    plain = load_weights(transformers.SiglipVisionModel, folder)
+    assert not plain.use_kernels  # no code comes from the Hub
+    ours = encoder.encode([encoder.view(CAT)]).embedding
+    assert F.cosine_similarity(ours, plain(**pixels).pooler_output) > 0.999
 
 
 def test_real_merged_embedding_stays_close_and_loads_no_text_tower(captioner):
@@ -98,7 +111,7 @@ def test_real_merged_embedding_stays_close_and_loads_no_text_tower(captioner):
     merged, whole = (encoder.encode([encoder.view(CAT)]) for encoder in (fast, exact))
     assert merged.features.shape == (1, 40, 768)
     assert F.cosine_similarity(merged.embedding, whole.embedding) > 0.9
-    assert sum(p.numel() for p in fast.tower.model.parameters()) < 100e6
+    assert sum(p.numel() for p in fast.tower.model.weights.values()) < 100e6
 
 
 def test_real_detector_finds_the_cat_and_nothing_in_a_blank(backbone):
@@ -124,7 +137,3 @@ def test_missing_weights_are_an_error_not_random(tmp_path):
     )
     with pytest.raises(ModelError, match="lacks weights"):
         encode(tmp_path, [CAT])
-
-
-def test_no_code_comes_from_the_hub(captioner):
-    assert not captioner.writer.encoder.tower.model.use_kernels

@@ -1,5 +1,6 @@
 import shutil
 
+import datasets
 import pytest
 import torch
 
@@ -8,6 +9,7 @@ from tests.samples import write_shapes
 from vlkit import DataError, ImageError
 from vlkit.checkpoint import BackboneName
 from vlkit.vision import store as store_module
+from vlkit.vision.embeddings import EmbeddingSource
 from vlkit.vision.encoder import ImageEncoder
 from vlkit.vision.regions import RegionSettings
 from vlkit.vision.store import FeatureStore, clear_stores, list_stores
@@ -78,3 +80,12 @@ def test_damaged_shard_is_named(backbone, images, empty_cache):
     shard.write_bytes(shard.read_bytes()[:1000])
     with pytest.raises(DataError, match=shard.name):
         encoded(Counting(backbone), images)
+
+
+def test_a_store_that_is_cleared_while_open_fills_again(backbone, images, empty_cache):
+    source = EmbeddingSource(BackboneName(name=backbone).fetch(), torch.device("cpu"))
+    before = source.embed(images)
+    clear_stores()
+    torch.testing.assert_close(source.embed(images), before)
+    shards = empty_cache.rglob("*.arrow")
+    assert sum(len(datasets.Dataset.from_file(str(shard))) for shard in shards) == len(images)

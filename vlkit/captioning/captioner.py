@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, Protocol, Self, overload
+from typing import TYPE_CHECKING, Any, Protocol, Self, overload
 
+import torch
 from PIL import Image
 from pydantic import ValidationError
 
@@ -23,6 +24,11 @@ from vlkit.vision.bottom_up import read_bottom_up
 from vlkit.vision.images import ImageSource, path_of
 from vlkit.vision.regions import Regions
 
+if TYPE_CHECKING:
+    from vlkit.captioning.distinct import Judge
+
+_SINGLE = (str, os.PathLike, bytes, Image.Image)
+
 
 class Writer(Protocol):
     batch_size: int
@@ -38,6 +44,7 @@ class Captioner:
 
     def __init__(self, writer: Writer, folder: Path) -> None:
         self.writer, self.folder = writer, folder
+        self._judge: Judge | None = None
 
     @classmethod
     def from_pretrained(
@@ -80,23 +87,29 @@ class Captioner:
 
         An iterable of them gives a lazy iterator, with a `Failure` in the place of a bad image.
         """
-        if not isinstance(images, str | os.PathLike | bytes | Image.Image):
-            return self._stream(images)
-        (result,) = self._stream([images])
+        if not isinstance(images, _SINGLE):
+            return _stream(self.writer, images)
+        (result,) = _stream(self.writer, [images])
         if isinstance(result, Failure):
             raise ImageError(f"{result.image}: {result.error}" if result.image else result.error)
         return result
 
-    def _stream(self, images: Iterable[ImageSource]) -> Iterator[Caption | Failure]:
-        for batch in prepare_ahead(images, self.writer.prepare, self.writer.batch_size):
-            written = iter(
-                self.writer.write([p for _, p in batch if not isinstance(p, ImageError)])
-            )
-            for source, prepared in batch:
-                result = (
-                    Failure(str(prepared)) if isinstance(prepared, ImageError) else next(written)
-                )
-                yield replace(result, image=path_of(source))
+    def distinct(
+        self, images: Iterable[ImageSource], among: Iterable[ImageSource] | None = None
+    ) -> Iterator[Caption | Failure]:
+        """Captions that pick out each image from the others, or from those in `among`."""
+        from vlkit.captioning.distinct import DistinctWriter, Judge
+
+        if not isinstance(self.writer, RelationWriter):
+            raise DataError("distinct captions need vlkit's own head, not a transformers model")
+        if isinstance(images, _SINGLE) or isinstance(among, _SINGLE):
+            raise DataError("distinct captions need a list of images")
+        if among is None:
+            images = among = list(images)
+        self._judge = self._judge or Judge(self.writer)
+        if len(group := self._judge.embed_group(among)) == 0:
+            return self(images)
+        return _stream(DistinctWriter(self.writer, self._judge, torch.stack(group)), images)
 
     @property
     def reads_features(self) -> bool:
@@ -115,3 +128,11 @@ class Captioner:
             for name, regions in batch:
                 result = next(written) if isinstance(regions, Regions) else Failure(str(regions))
                 yield replace(result, image=name)
+
+
+def _stream(writer: Writer, images: Iterable[ImageSource]) -> Iterator[Caption | Failure]:
+    for batch in prepare_ahead(images, writer.prepare, writer.batch_size):
+        written = iter(writer.write([p for _, p in batch if not isinstance(p, ImageError)]))
+        for source, prepared in batch:
+            result = Failure(str(prepared)) if isinstance(prepared, ImageError) else next(written)
+            yield replace(result, image=path_of(source))

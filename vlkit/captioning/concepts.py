@@ -16,7 +16,7 @@ class Concepts(nn.Module):
     share the lens, so it also serves those that were never seen with a photo.
     """
 
-    word_ids: Tensor
+    word_ids: Tensor  # ascending
     vectors: Tensor
     centre: Tensor  # of the text embeddings, which `vectors` have had taken off
     bias: Tensor
@@ -39,6 +39,11 @@ class Concepts(nn.Module):
         """(images, words), from standardised embeddings."""
         with torch.autocast(embedding.device.type, enabled=False):
             return embedding @ self.lens @ self.vectors.T + self.bias
+
+    def vectors_of(self, ids: Tensor) -> Tensor:
+        """Each word's vector, or zeros for one that is no concept."""
+        rows = torch.searchsorted(self.word_ids, ids).clamp(max=len(self.word_ids) - 1)
+        return self.vectors[rows] * (self.word_ids[rows] == ids)[..., None]
 
     def guidance(self, embedding: Tensor) -> Tensor:
         """What search adds to each concept word's log-probability: (images, words).

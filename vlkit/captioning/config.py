@@ -20,6 +20,9 @@ class Architecture(Settings):
     positions: Literal["geometry", "signed_geometry", "area", "x", "y", "none"] = "geometry"
     asfa: bool = True
     aora: Literal["none", "one_sided", "two_sided"] = "two_sided"
+    # Other readings of the talk: the gate scales what the decoder reads; r is a power of G.
+    asfa_scales: Literal["attention", "features"] = "attention"
+    aora_form: Literal["product", "power"] = "product"
     concepts: int = Field(16, ge=0)  # best-matching words that the decoder is shown
 
     @model_validator(mode="after")
@@ -38,3 +41,5 @@ class CaptionerConfig(Settings):
     embedding_size: int
     feature_size: int
     concept_words: int = 0
+    listener_words: int = 0  # the vocabulary's size when the listener was made; 0 for no listener
+    listener_rivals: int = 0

@@ -33,18 +33,21 @@ class RegionEncoder(nn.Module):
         self.input_norm, self.output_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.dropout = nn.Dropout(config.architecture.dropout)
         self.salience = salience
+        self.gates_features = config.architecture.asfa_scales == "features"
         self.layers = nn.ModuleList(layers)
 
     def forward(self, regions: Regions) -> tuple[Tensor, Tensor]:
         """Tokens (images, 1 + regions, width), and the bias on the attention that each receives."""
         tokens, boxes, mask = self.embed(regions)
         bias = torch.zeros_like(mask, dtype=torch.float32).masked_fill(~mask, -torch.inf)
-        if self.salience is not None:
-            bias = bias + self.salience(tokens, mask)
+        gates = self.salience(tokens, mask) if self.salience else torch.zeros_like(bias)
+        if not self.gates_features:
+            bias = bias + gates
         geometry = self.geometry(boxes)
         for layer in self.layers:
             tokens = layer(tokens, bias[:, None, None], geometry)
-        return self.output_norm(tokens), bias
+        tokens = self.output_norm(tokens)
+        return tokens * gates.exp()[..., None] if self.gates_features else tokens, bias
 
     def embed(self, regions: Regions) -> tuple[Tensor, Tensor, Tensor]:
         """Tokens, boxes and mask. The first token is the whole image, which is also its box."""
@@ -75,7 +78,8 @@ def build_encoder(config: CaptionerConfig) -> RegionEncoder:
     def relations() -> GeometryAttention | None:
         if "geometry" not in parts.positions:
             return None
-        return GeometryAttention(parts.heads, aora(parts.width, parts.heads) if aora else None)
+        weights = aora(parts.width, parts.heads) if aora else None
+        return GeometryAttention(parts.heads, weights, parts.aora_form == "power")
 
     layers = [
         EncoderLayer(parts.width, parts.heads, parts.dropout, relations())

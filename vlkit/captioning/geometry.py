@@ -37,14 +37,16 @@ def embed_order(boxes: Tensor, mask: Tensor, by: str, width: int) -> Tensor:
 
 
 class GeometryAttention(nn.Module):
-    """The bias log G that is added to the attention logits. With AORA, log G + r·G."""
+    """The bias log G that is added to the attention logits. AORA adds r·G, or else r·log G."""
 
-    def __init__(self, heads: int, relation_weights: nn.Module | None = None) -> None:
+    def __init__(
+        self, heads: int, relation_weights: nn.Module | None = None, as_power: bool = False
+    ) -> None:
         super().__init__()
         self.project = nn.Linear(GEOMETRY_SIZE, heads)
         # Start above the ReLU's dead zone, in which a relation is cut and gets no gradient.
         nn.init.ones_(self.project.bias)
-        self.relation_weights = relation_weights
+        self.relation_weights, self.as_power = relation_weights, as_power
 
     def forward(self, regions: Tensor, geometry: Tensor) -> Tensor:
         """(images, heads, queries, keys)."""
@@ -52,5 +54,5 @@ class GeometryAttention(nn.Module):
             strength: Tensor = self.project(geometry).relu().permute(0, 3, 1, 2)
         bias = strength.clamp(min=1e-6).log()
         if self.relation_weights is not None:
-            bias = bias + self.relation_weights(regions) * strength
+            bias = bias + self.relation_weights(regions) * (bias if self.as_power else strength)
         return bias

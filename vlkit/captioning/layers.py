@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+
+from vlkit.attention import attend
 
 
 class KeysValues(NamedTuple):
@@ -25,17 +26,12 @@ class Attention(nn.Module):
 
     def remember(self, tokens: Tensor) -> KeysValues:
         both = self.key_value(tokens).unflatten(-1, (2, self.heads, -1))
-        return KeysValues(*both.permute(2, 0, 3, 1, 4))
+        return KeysValues(*both.permute(2, 0, 3, 1, 4).contiguous())
 
-    def forward(
-        self, tokens: Tensor, memory: KeysValues, bias: Tensor | None = None, causal: bool = False
-    ) -> Tensor:
+    def forward(self, tokens: Tensor, memory: KeysValues, bias: Tensor | None) -> Tensor:
         """Consecutive rows of `tokens` may share a row of `memory`, as an image's beams do."""
         query = self.query(tokens).view(len(memory.keys), -1, self.heads, memory.keys.shape[-1])
-        bias = None if bias is None else bias.to(query.dtype)
-        mixed = F.scaled_dot_product_attention(
-            query.transpose(1, 2), *memory, attn_mask=bias, is_causal=causal
-        )
+        mixed = attend(query.transpose(1, 2), *memory, bias)
         output: Tensor = self.output(mixed.transpose(1, 2).reshape(tokens.shape))
         return output
 
@@ -75,14 +71,19 @@ class DecoderLayer(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(
-        self, words: Tensor, image: KeysValues, image_bias: Tensor, past: KeysValues | None
+        self,
+        words: Tensor,
+        word_bias: Tensor | None,
+        image: KeysValues,
+        image_bias: Tensor,
+        past: KeysValues | None,
     ) -> tuple[Tensor, KeysValues]:
         """Takes whole captions with no `past`, or one more word with it."""
         normed = self.self_norm(words)
         seen = self.self_attention.remember(normed)
         if past is not None:
             seen = KeysValues(*(torch.cat(pair, dim=2) for pair in zip(past, seen, strict=True)))
-        words = words + self.dropout(self.self_attention(normed, seen, causal=past is None))
+        words = words + self.dropout(self.self_attention(normed, seen, word_bias))
         words = words + self.dropout(
             self.cross_attention(self.cross_norm(words), image, image_bias)
         )

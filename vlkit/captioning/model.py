@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import torch
 import torch.nn.functional as F
@@ -15,9 +15,10 @@ from vlkit.captioning.config import CaptionerConfig
 from vlkit.captioning.encoder import build_encoder
 from vlkit.captioning.geometry import sinusoids
 from vlkit.captioning.layers import DecoderLayer, KeysValues
+from vlkit.captioning.listener import Listener
 from vlkit.hub import loading
 from vlkit.model_folder import read_config, write_config, write_json, write_weights
-from vlkit.text.vocabulary import Vocabulary
+from vlkit.text.vocabulary import START, Vocabulary, pad
 from vlkit.vision.regions import Regions
 
 KIND = "captioner"
@@ -55,6 +56,11 @@ class CaptionModel(nn.Module):
         if config.concept_words:
             sizes = config.concept_words, config.embedding_size, parts.width, parts.concepts
             self.concepts = Concepts(*sizes)
+        self.listener = None
+        if config.listener_words:
+            self.listener = Listener(
+                config.listener_words, config.listener_rivals, config.embedding_size
+            )
         self.words = WordEmbedding(len(vocabulary), parts.width)
         self.word_bias = nn.Parameter(torch.zeros(len(vocabulary)))
         self.layers = nn.ModuleList(
@@ -80,21 +86,40 @@ class CaptionModel(nn.Module):
             penalties[:, self.concepts.word_ids] = self.concepts.guidance(embedding)
         return penalties
 
+    def hear(self, captions: list[list[int]]) -> Tensor:
+        """The listener's embedding of each caption."""
+        assert self.listener is not None and self.concepts is not None
+        heard: Tensor = self.listener(pad(captions).to(self.word_bias.device), self.concepts)
+        return heard
+
     def decode(
         self, ids: Tensor, memory: Memory, past: list[KeysValues] | None = None
     ) -> tuple[Tensor, list[KeysValues]]:
         """States for `ids` (rows, words), which follow the words in `past`, and the new past.
 
-        Each image of `memory` serves the same number of consecutive rows.
+        Each image of `memory` serves the same number of consecutive rows. With no `past`, a row
+        may hold several captions end to end: each begins with START, and sees only itself.
         """
-        start = past[0].keys.shape[2] if past else 0
-        positions = torch.arange(start, start + ids.shape[1], device=ids.device)
+        if past:
+            positions, bias = torch.full_like(ids, past[0].keys.shape[2]), None
+        else:
+            places = torch.arange(ids.shape[1], device=ids.device)
+            starts = (places * (ids == START)).cummax(dim=1).values
+            positions = places - starts
+            seen_words = (starts[..., None] <= places) & (places <= places[:, None])
+            bias = torch.where(seen_words, 0.0, -torch.inf)[:, None]
         states = self.dropout(self.words(ids) + sinusoids(positions, self.words.embedding_dim, 100))
         present = []
-        for index, layer in enumerate(self.layers):
-            states, seen = layer(states, memory.layers[index], memory.bias, past and past[index])
+        for index, (layer, image) in enumerate(zip(self.layers, memory.layers, strict=True)):
+            states, seen = layer(states, bias, image, memory.bias, past and past[index])
             present.append(seen)
         return self.norm(states), present
+
+    def learn(self, part: Literal["listener", "writer"]) -> None:
+        """Leave only that part open to training."""
+        self.requires_grad_(part == "writer")
+        if self.listener is not None:
+            self.listener.requires_grad_(part == "listener")
 
     def logits(self, states: Tensor) -> Tensor:
         return F.linear(states, self.words.weight, self.word_bias).float()

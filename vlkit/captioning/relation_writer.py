@@ -1,6 +1,7 @@
 """Writing captions with vlkit's own head."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -10,9 +11,10 @@ from vlkit.captioning.grammar import Grammar
 from vlkit.captioning.kinds import BLANK, Kinds, is_flat
 from vlkit.captioning.model import CaptionModel
 from vlkit.captioning.results import Alternative, Caption
-from vlkit.captioning.search import Hypothesis, SearchSettings, search
+from vlkit.captioning.search import Hypothesis, SearchSettings
+from vlkit.captioning.writing import write_captions
 from vlkit.errors import DataError, ModelError
-from vlkit.hardware import varying_lengths
+from vlkit.hardware import has_fast_bfloat16, varying_lengths
 from vlkit.text.cleaning import as_sentence
 from vlkit.text.english import COLOURS, POINTING
 from vlkit.vision.encoder import ImageEncoder
@@ -44,27 +46,38 @@ class RelationWriter:
         self.batch_size = self.encoder.batch_size if self.encoder else 64
 
     @property
-    def _images(self) -> ImageEncoder:
+    def images(self) -> ImageEncoder:
         if self.encoder is None:
             raise DataError("this model was trained on bottom-up features, and cannot read images")
         return self.encoder
 
     def prepare(self, source: ImageSource) -> View | None:
         """None stands for a blank image."""
-        view = self._images.view(source)
+        view = self.images.view(source)
         return None if is_flat(view.image) else view
 
     def write(self, batch: Sequence[View | None]) -> list[Caption]:
         views = [view for view in batch if view is not None]
-        written = iter(self.write_regions(self._images.encode(views)) if views else [])
+        written = iter(self.write_regions(self.images.encode(views)) if views else [])
         return [BLANK if view is None else next(written) for view in batch]
 
-    @torch.no_grad()
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        # On a GPU the head waits for Python, and not for its arithmetic.
+        is_faster = self.device.type == "cpu" and has_fast_bfloat16(self.device)
+        with varying_lengths(), torch.autocast("cpu", enabled=is_faster):
+            yield
+
     def write_regions(self, regions: Regions) -> list[Caption]:
-        regions, model = regions.to(self.device), self.model
-        with varying_lengths():
-            memory, guidance = model.encode(regions), model.guidance(regions)
-            found = search(model, self.grammar, memory, self.settings, self.generator, guidance)
+        regions = regions.to(self.device)
+        with self.computing():
+            found = write_captions(self.model, self.grammar, regions, self.settings, self.generator)
+        return self.captions_of(regions, found)
+
+    @torch.no_grad()
+    def captions_of(self, regions: Regions, found: list[list[Hypothesis]]) -> list[Caption]:
+        """Each image's hypotheses as sentences, with their status."""
+        model = self.model
         if not all(found):
             raise ModelError("the model's vocabulary has no words that make a sentence")
         nothing = [None] * len(regions)

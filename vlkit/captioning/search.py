@@ -3,20 +3,22 @@
 from typing import NamedTuple, Self
 
 import torch
+import torch.nn.functional as F
 from pydantic import Field, model_validator
 from torch import Tensor
 
 from vlkit.captioning.grammar import Grammar
 from vlkit.captioning.model import CaptionModel, Memory
 from vlkit.settings import Settings
-from vlkit.text.vocabulary import END, START
+from vlkit.text.vocabulary import END, PAD, START
 
 # Puts a caption that the length limit cut behind every one that ended of its own accord.
 _CUT_PENALTY = 1e3
+_SHRINK_AT = 0.8  # finished images leave the batch once only this share of it is still going
 
 
 class SearchSettings(Settings):
-    beams: int = Field(3, ge=1, le=64)  # 1 is greedy
+    beams: int = Field(5, ge=1, le=64)  # 1 is greedy
     sample: bool = False
     temperature: float = Field(1.0, gt=0)  # for sampling
     n_best: int = Field(1, ge=1, le=64)
@@ -52,70 +54,80 @@ def search(
     wanted = 1 if settings.sample else settings.n_best
     limit = settings.max_words or model.config.architecture.max_words
 
+    each = groups // images
     ids = torch.full((groups * width, 1), START, device=device)
     totals = torch.full((groups, width), -torch.inf, device=device)
     totals[:, 0] = 0
-    first_rows = torch.arange(groups, device=device)[:, None] * width
+    live = torch.arange(groups, device=device)  # the groups that are still being decoded
     done = torch.zeros(groups, 1, dtype=torch.bool, device=device)
-    prefixes, endings, past = [], [], None
+    # Every beam may end at every step. These hold what it would then say, and its score.
+    prefixes: list[Tensor] = []
+    endings = totals.new_full((groups, limit + 1, width), -torch.inf, dtype=torch.float64)
+    past = None
     for length in range(1, limit + 2):
         states, past = model.decode(ids[:, -1:], memory, past)
         log_p = model.logits(states[:, 0]).log_softmax(-1).masked_fill_(grammar(ids), -torch.inf)
         if length == limit:  # the last word must be one that a sentence can end on
             log_p.masked_fill_(grammar.dangling, -torch.inf)
         if guidance is not None:
-            log_p += guidance.repeat_interleave(len(log_p) // images, dim=0)
-        extended = totals[..., None] + log_p.view(groups, width, -1)
-        ending = extended[..., END] / length
+            log_p.view(len(guidance), each * width, -1).add_(guidance[:, None])
+        extended = log_p.view(len(live), width, -1).add_(totals[..., None]).flatten(1)
+        ends = extended[:, END :: log_p.shape[1]]
+        ended = ends.clone()
         if settings.sample:
-            chosen = _draw(log_p / settings.temperature, generator)
-            natural = chosen == END
+            shares = 1 - torch.rand(groups, 1, generator=generator).to(device)[live]
+            chosen = _draw(extended, shares, settings.temperature)
+            natural, totals = chosen == END, extended.gather(1, chosen)
         else:
-            natural = extended[..., END] >= extended.flatten(1).topk(width).values[:, -1:]
-            extended[..., END] = -torch.inf
-            chosen = extended.flatten(1).topk(width).indices
-        prefixes.append(ids)
-        endings.append((ending.double() - _CUT_PENALTY * ~natural).masked_fill(done, -torch.inf))
+            ends.fill_(-torch.inf)
+            totals, chosen = extended.topk(width)
+            natural = ended >= torch.cat([totals, ended], dim=1).topk(width).values[:, -1:]
+        prefixes.append(ids.new_full((groups, width, length), PAD))
+        prefixes[-1][live] = ids.view(len(live), width, -1)
+        scores = (ended / length).double() - _CUT_PENALTY * ~natural
+        endings[live, length - 1] = scores.masked_fill(done, -torch.inf)
 
-        totals = extended.flatten(1).gather(1, chosen)
         if settings.sample:
             done |= natural
         else:
-            last_wanted = torch.cat(endings, dim=1).topk(wanted).values[:, -1:]
+            last_wanted = endings[live, :length].flatten(1).topk(wanted).values[:, -1:]
             done |= last_wanted >= totals[:, :1] / length
         if done.all():
             break
-        rows = (first_rows + chosen // log_p.shape[1]).flatten()
-        ids = torch.cat([ids[rows], (chosen % log_p.shape[1]).view(-1, 1)], dim=1)
-        if width > 1:
-            past = [layer.select(rows) for layer in past]
+        rows = torch.arange(len(live), device=device)[:, None] * width + chosen // log_p.shape[1]
+        (unfinished,) = (~done.view(-1, each).all(dim=1)).nonzero(as_tuple=True)
+        if len(unfinished) <= _SHRINK_AT * len(memory.bias):
+            kept = (each * unfinished[:, None] + torch.arange(each, device=device)).flatten()
+            live, done, totals, chosen, rows = (t[kept] for t in (live, done, totals, chosen, rows))
+            memory = memory.select(unfinished)
+            guidance = None if guidance is None else guidance[unfinished]
+        if width > 1 or rows.numel() < len(ids):
+            past = [layer.select(rows.flatten()) for layer in past]
+        ids = torch.cat([ids[rows.flatten()], (chosen % log_p.shape[1]).view(-1, 1)], dim=1)
 
-    found = _best(prefixes, torch.cat(endings, dim=1), width, wanted)
-    each = groups // images
+    found = _best(prefixes, endings[:, :length].flatten(1), wanted)
     joined = (sum(found[image * each : (image + 1) * each], []) for image in range(images))
     return [sorted(own, key=lambda hypothesis: -hypothesis.score) for own in joined]
 
 
-def _draw(logits: Tensor, generator: torch.Generator | None) -> Tensor:
-    """One random number a row, where `torch.multinomial` would draw one for every word."""
-    cumulative = logits.softmax(dim=-1).cumsum(dim=-1)
-    share = 1 - torch.rand(len(logits), 1, generator=generator).to(logits.device)
-    return torch.searchsorted(cumulative, share * cumulative[:, -1:]).clamp(max=logits.shape[1] - 1)
+def _draw(scores: Tensor, shares: Tensor, temperature: float) -> Tensor:
+    """From one random number a row, where `torch.multinomial` would draw one for every word."""
+    cumulative = (scores * (1 / temperature)).softmax(dim=-1).cumsum_(dim=-1)
+    return torch.searchsorted(cumulative, shares * cumulative[:, -1:]).clamp(
+        max=scores.shape[1] - 1
+    )
 
 
-def _best(
-    prefixes: list[Tensor], endings: Tensor, width: int, count: int
-) -> list[list[Hypothesis]]:
+def _best(prefixes: list[Tensor], endings: Tensor, count: int) -> list[list[Hypothesis]]:
     scores, places = endings.topk(count)
     scores = scores.where(scores > -_CUT_PENALTY, scores + _CUT_PENALTY)
-    written = [prefix.cpu() for prefix in prefixes]
+    padded = [F.pad(ids, (0, len(prefixes) - ids.shape[2]), value=PAD) for ids in prefixes]
+    written = torch.cat(padded, dim=1).take_along_dim(places[..., None], dim=1)[..., 1:]
     return [
         [
-            Hypothesis(written[place // width][group * width + place % width, 1:].tolist(), score)
-            for score, place in zip(own_scores, own_places, strict=True)
+            Hypothesis([word for word in ids if word != PAD], score)
+            for ids, score in zip(own_ids, own_scores, strict=True)
             if score > -torch.inf
         ]
-        for group, (own_scores, own_places) in enumerate(
-            zip(scores.tolist(), places.tolist(), strict=True)
-        )
+        for own_ids, own_scores in zip(written.tolist(), scores.tolist(), strict=True)
     ]

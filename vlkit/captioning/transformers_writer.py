@@ -13,7 +13,7 @@ from vlkit.captioning.results import Alternative, Caption
 from vlkit.captioning.search import SearchSettings
 from vlkit.errors import DataError
 from vlkit.hardware import fastest_dtype, varying_lengths
-from vlkit.hub import load_weights, loading
+from vlkit.hub import load_weights, loading_quietly
 from vlkit.text.english import DANGLING
 from vlkit.vision.images import ImageSource, open_image
 
@@ -33,7 +33,7 @@ class TransformersWriter:
         self.settings, self.max_words = settings, settings.max_words or _DEFAULT_WORDS
         self.batch_size = 4 if device.type == "cpu" else 32
         self._seeds = torch.Generator().manual_seed(settings.seed)
-        with loading(folder):
+        with loading_quietly(folder):
             dtype = fastest_dtype(device)
             self.model = load_weights(AutoModelForImageTextToText, folder, dtype=dtype).to(device)
             self.processor: Any = AutoProcessor.from_pretrained(folder, trust_remote_code=False)

@@ -1,151 +1,166 @@
 """`vlkit caption`."""
 
-import os
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from enum import StrEnum
+from itertools import chain, groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.text import Text
 
 from vlkit.captioning.results import Caption, Failure
-from vlkit.cli import output, terminal
-from vlkit.cli.output import Output, Record, TableLayout
+from vlkit.cli import caption_inputs, output, record_formats, terminal
+from vlkit.cli.caption_inputs import Inputs
+from vlkit.cli.caption_report import CaptionReport
+from vlkit.cli.output import Output
 from vlkit.cli.sidecars import Sidecars
-from vlkit.errors import DataError, explain
-from vlkit.vision.files import find_images
+from vlkit.errors import DataError, some_of
 
 if TYPE_CHECKING:
     from vlkit.captioning.captioner import Captioner
 
-_SEARCH = "Search"
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSONL = "jsonl"
+    CSV = "csv"
+    COCO = "coco"
+    IMAGEFOLDER = "imagefolder"
+
+
+def _search(*names: str, help: str | None = None) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Search")
+
+
+def _input(*names: str, help: str) -> Any:
+    return typer.Option(*names, help=help, rich_help_panel="Other inputs")
 
 
 def caption(
-    paths: Annotated[list[Path], typer.Argument(help="Images, and folders of them.")],
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Images, and folders of them; '-' reads their paths from stdin."),
+    ] = None,
     model: Annotated[
         str | None, typer.Option(help="A vlkit or transformers captioner: a folder or a Hub id.")
     ] = None,
     prompt: Annotated[str | None, typer.Option(help="For a transformers model.")] = None,
-    format: output.FormatOption = None,
+    distinct: Annotated[
+        bool, typer.Option("--distinct", help="Set each photo apart from the rest of its folder.")
+    ] = False,
+    prefix: Annotated[str, typer.Option(help="Put this before each caption.")] = "",
+    format: Annotated[
+        Format | None, typer.Option(help="A table by default, or what suits the name after -o.")
+    ] = None,
     out: output.OutputOption = None,
     sidecar: Annotated[bool, typer.Option("--sidecar", help="Write a.txt beside a.jpg.")] = False,
     html: output.HtmlOption = None,
     resume: output.ResumeOption = False,
     overwrite: output.OverwriteOption = False,
     device: terminal.Device = None,
-    beams: Annotated[int | None, typer.Option(help="1 is greedy.", rich_help_panel=_SEARCH)] = None,
-    n_best: Annotated[int, typer.Option(help="Captions an image.", rich_help_panel=_SEARCH)] = 1,
-    max_words: Annotated[int | None, typer.Option(rich_help_panel=_SEARCH)] = None,
-    sample: Annotated[bool, typer.Option("--sample", rich_help_panel=_SEARCH)] = False,
-    temperature: Annotated[
-        float, typer.Option(help="For --sample.", rich_help_panel=_SEARCH)
-    ] = 1.0,
-    seed: Annotated[int, typer.Option(help="For --sample.", rich_help_panel=_SEARCH)] = 0,
+    lists: Annotated[list[Path] | None, _input("--list", help="A file with a path a line.")] = None,
+    dataset: Annotated[str | None, _input(help="A Hub id, a folder or a Parquet file.")] = None,
+    split: Annotated[str | None, _input(help="Of --dataset; all by default.")] = None,
+    column: Annotated[str | None, _input(help="Of --dataset, if it is not plain which.")] = None,
+    beams: Annotated[int | None, _search(help="1 is greedy.")] = None,
+    n_best: Annotated[int, _search(help="Captions an image.")] = 1,
+    max_words: Annotated[int | None, _search()] = None,
+    sample: Annotated[bool, _search("--sample")] = False,
+    temperature: Annotated[float, _search(help="For --sample.")] = 1.0,
+    seed: Annotated[int, _search(help="For --sample.")] = 0,
 ) -> None:
     """Write a caption for each image."""
-    destination, tally = Output(out, format, resume, overwrite), terminal.Tally()
+    format = format or _format_for(out)
+    destination = Output(out, _writer_of(format, out), resume, overwrite)
     destination.check_page(html)
-    if not any(map(os.path.exists, paths)):
-        raise DataError(f"{paths[0]}: no such file or directory")
-    images = list({os.path.abspath(path): str(path) for path in find_images(paths)}.values())
-    if not images and model is None:
-        raise DataError(f"there are no images in {', '.join(map(str, paths))}")
+    needs_files = sidecar or html is not None or format in (Format.COCO, Format.IMAGEFOLDER)
+    if n_best > 1 and format in (Format.CSV, Format.IMAGEFOLDER):
+        raise DataError(f"{format} holds one caption an image; use --format jsonl for --n-best")
+    if dataset is None:
+        if split or column:
+            raise DataError("--split and --column go with --dataset")
+        paths = caption_inputs.named_paths(paths or [], lists or [])
+        inputs = caption_inputs.from_paths(paths)
+    elif paths or lists or needs_files:
+        raise DataError("--dataset takes no other images, and writes a table, JSON Lines or CSV")
+    else:
+        inputs = caption_inputs.from_dataset(dataset, split, column)
+    nothing = DataError(f"there are no images in {dataset or some_of(list(map(str, paths or [])))}")
+    if not inputs.groups and model is None:
+        raise nothing
+    if destination.format:
+        destination.format.check(inputs.groups)
 
     from vlkit.captioning.captioner import Captioner
-    from vlkit.cli.pages import CaptionPage
+    from vlkit.cli.team import Team
 
     terminal.allow_large_images()
+    team = Team(device)
     search = {"n_best": n_best, "max_words": max_words, "temperature": temperature, "seed": seed}
     captioner = Captioner.from_pretrained(
         model,
-        device=device,
+        device=team.device,
         prompt=prompt,
         explanations=html is not None,
         sample=sample,
         **search | ({} if beams is None else {"beams": beams}),
     )
-    if captioner.reads_features and (sidecar or html):
-        raise DataError("--sidecar and --html need images, and this model reads feature files")
-    if not images and not captioner.reads_features:
-        raise DataError(f"there are no images in {', '.join(map(str, paths))}")
+    if captioner.reads_features and (sidecar or html or distinct or format == Format.IMAGEFOLDER):
+        raise DataError("this model reads feature files, and those options need images")
+    if distinct:
+        captioner.distinct([])  # a model that cannot do it says so before any file is touched
+    if not inputs.groups and not captioner.reads_features:
+        raise nothing
 
-    page = CaptionPage() if html else None
-    sidecars = Sidecars(images, overwrite) if sidecar else None
-    has_row = set()
-    for record in destination.earlier("image", lambda record: "caption" in record):
-        has_row.add(os.path.abspath(record["image"]))
-        if sidecars and os.path.isfile(record["image"]):
-            sidecars.write(record["image"], record["caption"])
-        if page:
-            page.add_record(record)
-    waiting = [image for image in images if os.path.abspath(image) not in has_row]
-    if sidecars and not (out or html):  # then a sidecar is all that an image needs
-        waiting = [image for image in images if not sidecars.is_kept(image)]
-    if skipped := len(images) - len(waiting):
-        terminal.say(f"Keeping the captions that {skipped} image(s) already have.")
-    tally.done = max(skipped, len(has_row))
-
-    total = None if captioner.reads_features else len(waiting)
-    with destination.writing(_TABLE) as write, terminal.progress("Captioning", total) as advance:
-        for result in _results(captioner, paths, waiting, has_row):
-            if sidecars and isinstance(result, Caption):
-                result = _write_sidecar(sidecars, result)
-            if isinstance(result, Failure):
-                tally.failure(f"{result.image}: {result.error}")
-            else:
-                tally.done += 1
-            write(record := _record(result))
-            if page:
-                page.add_record(record, result.explanation if isinstance(result, Caption) else None)
-            advance(1)
-    if page and html:
-        page.write(html)
-    if not (tally.done or tally.failed):
-        raise DataError(f"there are no feature files in {', '.join(map(str, paths))}")
-    tally.exit()
+    sidecars = Sidecars(inputs.groups, overwrite) if sidecar else None
+    report = CaptionReport(destination, sidecars, html, prefix)
+    waiting = team.from_leader(lambda: report.take_stock(list(inputs.groups)))
+    results: Iterable[Caption | Failure]
+    if captioner.reads_features:  # quick enough for one process
+        everything = chain.from_iterable(map(captioner.from_features, paths or []))
+        results = (r for r in everything if team.is_leader and not report.has(str(r.image)))
+    else:
+        results = team.in_order(lambda own: _write(captioner, inputs, own, distinct), waiting)
+    if not team.is_leader:
+        for _ in results:
+            pass
+        return
+    report.write(results, None if captioner.reads_features else len(waiting))
+    if not (report.tally.done or report.tally.failed):
+        raise nothing
+    report.tally.exit()
 
 
-def _results(
-    captioner: "Captioner", paths: list[Path], images: Iterable[str], finished: set[str]
+def _format_for(out: Path | None) -> Format:
+    if out is None:
+        return Format.TABLE
+    if out.name == "metadata.jsonl":
+        return Format.IMAGEFOLDER
+    return Format.CSV if out.suffix.lower() == ".csv" else Format.JSONL
+
+
+def _writer_of(format: Format, out: Path | None) -> record_formats.JsonLines | None:
+    return {
+        Format.JSONL: record_formats.JsonLines("image"),
+        Format.CSV: record_formats.Csv(),
+        Format.COCO: record_formats.CocoResults(),
+        Format.IMAGEFOLDER: record_formats.ImageFolder(out.parent if out else Path()),
+    }.get(format)
+
+
+def _write(
+    captioner: "Captioner", inputs: Inputs, names: Sequence[str], distinct: bool
 ) -> Iterator[Caption | Failure]:
-    if not captioner.reads_features:
-        return captioner(images)
-    results = chain.from_iterable(map(captioner.from_features, paths))
-    return (result for result in results if os.path.abspath(str(result.image)) not in finished)
-
-
-def _write_sidecar(sidecars: Sidecars, result: Caption) -> Caption | Failure:
-    image = str(result.image)
-    if image in sidecars.clashes:
-        return Failure(sidecars.clashes[image], image)
-    try:
-        sidecars.write(image, result.caption)
-    except OSError as error:
-        return Failure(f"cannot write its sidecar: {explain(error)}", image)
-    return result
-
-
-def _record(result: Caption | Failure) -> Record:
-    if isinstance(result, Failure):
-        return {"image": result.image, "error": result.error}
-    score = round(result.score, 4)
-    record: Record = {"image": result.image, "caption": result.caption, "score": score}
-    others = [{"caption": text, "score": round(score, 4)} for text, score in result.alternatives]
-    return record | {"status": result.status} | ({"alternatives": others} if others else {})
-
-
-def _row(record: Record) -> list[str | Text]:
-    if "error" in record:
-        return [record["image"], terminal.plain(record["error"], "red"), "", "error"]
-    captions = [record, *record.get("alternatives", [])]
-    return [
-        record["image"],
-        Text("\n").join(terminal.plain(entry["caption"]) for entry in captions),
-        f"{record['score']:.2f}",
-        terminal.plain(record["status"], "" if record["status"] == "ok" else "yellow"),
-    ]
-
-
-_TABLE = TableLayout({"Image": 13, "Caption": 20, "Score": 4, "Status": 6}, _row)
+    results: Iterable[Caption | Failure] = captioner(map(inputs.load, names))
+    if distinct:
+        members = defaultdict(list)
+        for name, group in inputs.groups.items():
+            members[group].append(name)
+        results = chain.from_iterable(
+            captioner.distinct(map(inputs.load, own), among=map(inputs.load, members[group]))
+            for group, own in groupby(names, inputs.groups.__getitem__)
+        )
+    for name, result in zip(names, results, strict=True):
+        yield replace(result, image=name)

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from vlkit.cli import output, terminal
+from vlkit.cli.record_formats import json_line
 from vlkit.errors import DataError, some_of
 
 app = typer.Typer(help="Score captions or resolved references.", no_args_is_help=True)
@@ -93,7 +94,7 @@ def captions(
             {"image": image.name, "caption": text} | {name: own[row] for name, own in each.items()}
             for row, (image, text) in enumerate(zip(scored, texts, strict=True))
         )
-        output.write_whole(per_image, "".join(f"{output.json_line(row)}\n" for row in rows))
+        output.write_whole(per_image, "".join(f"{json_line(row)}\n" for row in rows))
 
     terminal.say(
         f"Scored {len(scored):,} of {len(images):,} images against {summary['references']:,} "
@@ -102,7 +103,7 @@ def captions(
         + (f" Intervals are from {RESAMPLES:,} paired resamples of the images." if baseline else "")
     )
     if format == Format.JSON:
-        return print(output.json_line(summary))
+        return print(json_line(summary))
     table = [[name, f"{value:.4f}", *_compared(summary, name)] for name, value in corpus.items()]
     more = ["Baseline", "Difference", "95% interval", "p"] if baseline else []
     terminal.print_table(["Metric", "Score", *more], table)
@@ -152,7 +153,7 @@ def references(
         f"the {summary['unanswered']:,} without an answer count as wrong."
     )
     if format == Format.JSON:
-        return print(output.json_line(summary))
+        return print(json_line(summary))
     bounds = summary.pop("intervals", {})
     rows = [
         [name, f"{value:.3f}", "{:.3f} to {:.3f}".format(*bounds[name]) if name in bounds else ""]

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from vlkit.cli.output import Record
+from vlkit.cli.record_formats import Record
 from vlkit.cli.terminal import Tally
 from vlkit.data.dialogue import Dialogue, Turn
 from vlkit.data.text_files import parse_json

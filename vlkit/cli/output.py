@@ -1,32 +1,20 @@
 """Writing results as they come, without ever harming a file that is already there."""
 
-import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
 from typing import IO, Annotated, Any
 
 import typer
 from rich.text import Text
 
+from vlkit.cli.record_formats import JsonLines, Record, Unfamiliar
 from vlkit.cli.terminal import print_table
 from vlkit.errors import DataError
 from vlkit.storage import atomic
 
-Record = dict[str, Any]
-
-
-class Format(StrEnum):
-    TABLE = "table"
-    JSONL = "jsonl"
-
-
-FormatOption = Annotated[
-    Format | None, typer.Option("--format", help="A table by default, or JSON Lines with -o.")
-]
 OutputOption = Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file.")]
 HtmlOption = Annotated[Path | None, typer.Option(help="Also write a self-contained review page.")]
 ResumeOption = Annotated[bool, typer.Option("--resume", help="Go on with an unfinished -o file.")]
@@ -55,72 +43,73 @@ def check_target(path: Path | None, may_exist: bool, remedy: str = "--overwrite"
 
 class Output:
     def __init__(
-        self, path: Path | None, format: Format | None, resume: bool, overwrite: bool
+        self, path: Path | None, format: JsonLines | None, resume: bool, overwrite: bool
     ) -> None:
-        self.path, self.resume, self.overwrite = path, resume, overwrite
-        self.format = format or (Format.JSONL if path else Format.TABLE)
+        """With no `format`, it is a table."""
+        self.path, self.format, self.overwrite = path, format, overwrite
         if resume and overwrite:
             raise DataError("--resume and --overwrite contradict each other")
-        if resume and (path is None or self.format != Format.JSONL):
-            raise DataError("--resume needs a JSON Lines file to go on with, named by -o")
+        if resume and (path is None or format is None):
+            raise DataError("--resume needs a file to go on with, named by -o, and not a table")
         check_target(path, resume or overwrite, "--resume or --overwrite")
+        self.is_resuming = resume and path is not None and path.exists()
+        self._entries = 0
 
     def check_page(self, html: Path | None) -> None:
         """A run that is resumed writes its review page anew."""
         if html and self.path and html.resolve() == self.path.resolve():
             raise DataError("-o and --html name the same file")
-        is_resuming = self.resume and self.path is not None and self.path.exists()
-        check_target(html, self.overwrite or is_resuming)
+        check_target(html, self.overwrite or self.is_resuming)
 
-    def earlier(self, key: str, is_finished: Callable[[Record], bool]) -> Iterator[Record]:
+    def earlier(self, is_finished: Callable[[Record], bool]) -> Iterator[Record]:
         """The finished records of the run to resume. Once they are read, the rest are taken out."""
-        if not (self.resume and self.path and self.path.exists()):
+        if not (self.is_resuming and self.path and self.format):
             return
-        with atomic(self.path.resolve()) as scratch:
-            with self.path.open("rb") as lines, scratch.open("wb") as kept:
-                for number, line in enumerate(lines, 1):
-                    record = _parse(line, key, f"{self.path}:{number}")
-                    if record is not None and is_finished(record):
-                        kept.write(line.rstrip() + b"\n")
+        # A kill can cut a character in two, so bytes pass through as they are.
+        text: dict[str, Any] = {"errors": "surrogateescape", "newline": ""}
+        with (
+            atomic(self.path.resolve()) as scratch,
+            self.path.open(encoding="utf-8-sig", **text) as lines,
+            scratch.open("w", encoding="utf-8", **text) as kept,
+        ):
+            kept.write(self.format.opening)
+            try:
+                for entry, record in self.format.read(lines):
+                    if is_finished(record):
+                        kept.write(self._separated(entry))
                         yield record
+            except Unfamiliar as line:
+                cause = "this command did not write that line, so it cannot resume"
+                raise DataError(f"{self.path}:{line}: {cause}") from None
+
+    def _separated(self, entry: str) -> str:
+        self._entries += 1
+        return self.format.separator + entry if self.format and self._entries > 1 else entry
 
     @contextmanager
     def writing(
         self, layout: TableLayout, live: bool = False
     ) -> Iterator[Callable[[Record], None]]:
-        mode = "a" if self.resume else "w"
+        mode, format = "a" if self.is_resuming else "w", self.format
         opened = self.path and self.path.open(mode, encoding="utf-8", errors="backslashreplace")
         with opened or nullcontext() as file:
-            if self.format == Format.JSONL:
-                yield lambda record: print(json_line(record), file=file, flush=True)
-            else:
-                with _table(layout, file, 1 if live else _TABLE_ROWS) as write:
-                    yield write
+            if format is None:
+                with _table(layout, file, 1 if live else _TABLE_ROWS) as write_row:
+                    yield write_row
+                return
 
+            def write(record: Record) -> None:
+                if entry := format.entry(record):
+                    print(self._separated(entry), end="", file=file, flush=True)
 
-def json_line(record: Record) -> str:
-    # JSON allows these raw, but many readers split lines at them.
-    breaks = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
-    return json.dumps(record, ensure_ascii=False).translate(breaks)
+            print("" if self.is_resuming else format.opening, end="", file=file, flush=True)
+            yield write
+            print(format.closing, end="", file=file, flush=True)
 
 
 def write_whole(path: Path, text: str) -> None:
     with atomic(Path(os.path.realpath(path))) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
-
-
-def _parse(line: bytes, key: str, place: str) -> Record | None:
-    """None for a blank line, or for the last one if a kill cut it short."""
-    try:
-        record = json.loads(line)
-    except ValueError:
-        record, opening = None, f'{{"{key}"'.encode()
-        was_cut = not line.endswith(b"\n") and line[: len(opening)] == opening[: len(line)]
-        if was_cut or not line.strip():
-            return None
-    if not isinstance(record, dict) or not isinstance(record.get(key), str):
-        raise DataError(f"{place}: this command did not write that line, so it cannot resume")
-    return record
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 
 from vlkit.captioning.results import Explanation
-from vlkit.cli.output import Record
+from vlkit.cli.record_formats import Record
 from vlkit.data.dialogue import Dialogue
 from vlkit.errors import ImageError
 from vlkit.storage import atomic
@@ -17,7 +17,7 @@ from vlkit.vision.images import open_image
 _RANKED_SHOWN = 5
 
 
-def _thumbnail(path: str | Path, side: int) -> dict[str, Any] | None:
+def thumbnail(path: str | Path, side: int) -> dict[str, Any] | None:
     try:
         image = open_image(path, min_side=side // 2)
     except ImageError:
@@ -31,7 +31,7 @@ def _thumbnail(path: str | Path, side: int) -> dict[str, Any] | None:
 def _render(template: str, path: Path, **values: Any) -> None:
     """Thumbnails are made as the page streams out, so they are never all in memory."""
     environment = Environment(loader=PackageLoader("vlkit.cli"), autoescape=True, trim_blocks=True)
-    pieces = environment.get_template(template).generate(thumbnail=_thumbnail, **values)
+    pieces = environment.get_template(template).generate(thumbnail=thumbnail, **values)
     with atomic(path) as scratch, scratch.open("w", encoding="utf-8", errors="replace") as file:
         file.writelines(pieces)
 

@@ -9,7 +9,8 @@ import typer
 from rich.text import Text
 
 from vlkit.cli import output, terminal
-from vlkit.cli.output import Output, Record, TableLayout
+from vlkit.cli.output import Output, TableLayout
+from vlkit.cli.record_formats import JsonLines, Record
 from vlkit.errors import DataError, ImageError
 from vlkit.resolution.results import as_record
 from vlkit.vision.files import find_images
@@ -17,6 +18,11 @@ from vlkit.vision.files import find_images
 if TYPE_CHECKING:
     from vlkit.data.dialogue import Dialogue
     from vlkit.resolution.resolver import Resolver
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSONL = "jsonl"
 
 
 class Method(StrEnum):
@@ -40,7 +46,9 @@ def resolve(
     acknowledge: Annotated[
         bool, typer.Option("--acknowledge", help="In a live chat, end each reply with a line.")
     ] = False,
-    format: output.FormatOption = None,
+    format: Annotated[
+        Format | None, typer.Option(help="A table by default, or JSON Lines with -o.")
+    ] = None,
     out: output.OutputOption = None,
     html: output.HtmlOption = None,
     resume: output.ResumeOption = False,
@@ -51,13 +59,12 @@ def resolve(
     from vlkit.data.dialogue import name_images
 
     is_live, tally = str(dialogue) == "-", terminal.Tally()
-    destination = Output(
-        out, format or (output.Format.JSONL if acknowledge else None), resume, overwrite
-    )
+    is_json = format == Format.JSONL if format else out is not None or acknowledge
+    destination = Output(out, JsonLines("dialogue") if is_json else None, resume, overwrite)
     destination.check_page(html)
     if is_live and (html or resume):
         raise DataError("--html and --resume need a file of dialogues, not a live chat")
-    if acknowledge and not (is_live and destination.format == output.Format.JSONL):
+    if acknowledge and not (is_live and is_json):
         raise DataError("--acknowledge is for a live chat ('-') in JSON Lines")
     named = name_images(find_images(images or []))
     if images and not named:
@@ -84,7 +91,7 @@ def resolve(
         return tally.exit()
 
     page = DialoguePage() if html else None
-    earlier = list(destination.earlier("dialogue", lambda record: True))
+    earlier = list(destination.earlier(lambda record: True))
     written = {_key(record) for record in earlier}
     # Only the dialogue that was being written can be incomplete.
     finished = {record["dialogue"] for record in earlier} - {r["dialogue"] for r in earlier[-1:]}

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from vlkit.data.caption_files import CaptionRow, read_caption_file
-from vlkit.data.text_files import read_text, suffix_of
+from vlkit.data.text_files import JSON_SUFFIXES, read_text, suffix_of
 from vlkit.errors import DataError
 from vlkit.vision.files import IMAGE_SUFFIXES, find_images
 
@@ -21,7 +21,7 @@ _SPLITS = {
     **dict.fromkeys(["test", "testing"], "test"),
 }
 _CAPTION_FILES = ("metadata.*", "*.token.txt", "*.token", "captions.*", "results.csv", "*.parquet")
-_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".token", ".parquet")
+_SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".txt", ".token", ".parquet")
 
 
 @dataclass
@@ -113,9 +113,9 @@ def _folder_rows(folder: Path) -> Iterator[CaptionRow]:
     for part in parts:
         for row in _folder_rows(part):
             yield replace(row, name=f"{part.name}/{row.name}", split=part.name.lower())
-    for image in find_images([folder]):
+    for image in find_images([folder], skip=parts):
         name, sidecar = image.relative_to(folder), image.with_suffix(".txt")
-        if folder / name.parts[0] not in parts and sidecar.is_file():
+        if sidecar.is_file():
             lines = filter(None, map(str.strip, read_text(sidecar).split("\n")))
             yield CaptionRow(name.as_posix(), tuple(lines))
 

@@ -78,6 +78,8 @@ class Dialogue(Record):
     def _name_listed_images(cls, images: Any) -> Any:
         if isinstance(images, list) and all(isinstance(path, str | Path) for path in images):
             return name_images(map(Path, images))
+        if isinstance(images, dict):
+            check_candidates(len(images))
         return {} if images is None else images
 
     def labelled(self) -> list[tuple[int, Mention]]:
@@ -86,13 +88,15 @@ class Dialogue(Record):
         return [(n, m) for n, turn in numbered for m in turn.mentions or [] if m.referents]
 
 
+def check_candidates(count: int) -> None:
+    if count > MAX_CANDIDATES:
+        raise DataError(f"{count:,} images are over the limit of {MAX_CANDIDATES:,} candidates")
+
+
 def name_images(paths: Iterable[Path]) -> dict[str, Path]:
     """Name images by stem. Where two share one, use as much of the path as sets them apart."""
     unique = list({path.absolute(): path for path in paths}.values())
-    if len(unique) > MAX_CANDIDATES:
-        raise DataError(
-            f"{len(unique):,} images are over the limit of {MAX_CANDIDATES:,} candidates"
-        )
+    check_candidates(len(unique))
     names, depth = [path.stem for path in unique], 1
     while clashes := {name for name, count in Counter(names).items() if count > 1}:
         names = [

@@ -65,7 +65,7 @@ def _scan_file(
 def _json_records(text: str, path: Path) -> Iterator[tuple[str, Any]]:
     """JSON Lines are read one by one, so that a broken line costs only its own dialogue."""
     lines = numbered_lines(text)
-    are_whole = suffix_of(path) != ".json" and any(
+    are_whole = not text.lstrip().startswith("[") and any(
         line.startswith("{") and line.rstrip().endswith("}") for _, line in lines[:2]
     )
     for first_line, document in lines if are_whole else [(1, text)]:

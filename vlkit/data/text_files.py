@@ -1,6 +1,7 @@
 """Reading text and JSON, with errors that give the file and line."""
 
 import gzip
+import io
 import json
 import re
 import zlib
@@ -17,14 +18,17 @@ _BLANK = re.compile(r"\s*")
 def read_text(path: Path) -> str:
     """UTF-8, with or without a BOM, with any line ending, and gzipped if the name says so."""
     try:
-        with (gzip.open if path.suffix == ".gz" else open)(
-            path, "rt", encoding="utf-8-sig"
-        ) as file:
-            return str(file.read())
-    except UnicodeDecodeError as error:
-        raise DataError(f"{path}: not UTF-8 text; save it as UTF-8") from error
+        with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
+            return decode_text(file, path)
     except (OSError, EOFError, zlib.error) as error:
         raise DataError(f"{path}: {explain(error)}") from error
+
+
+def decode_text(file: Any, source: str | Path) -> str:
+    try:
+        return io.TextIOWrapper(file, encoding="utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        raise DataError(f"{source}: not UTF-8 text; save it as UTF-8") from error
 
 
 def numbered_lines(text: str) -> list[tuple[int, str]]:

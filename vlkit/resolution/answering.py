@@ -13,6 +13,7 @@ from vlkit.resolution.candidates import Candidates
 from vlkit.resolution.config import ResolverConfig
 from vlkit.resolution.linker import Linker
 from vlkit.resolution.memory import Array, EntityMemory
+from vlkit.resolution.nouns import Nouns
 from vlkit.resolution.observation import Flags, Observation
 from vlkit.resolution.plurals import choose_several
 from vlkit.resolution.queries import Embed, Queries
@@ -36,9 +37,12 @@ class Answerer:
         embed: Embed,
         candidates: Candidates,
         topic: str | None,
+        nouns: Nouns,
     ) -> None:
         self.config, self.candidates = config, candidates
         self.queries = Queries(embed, config.memory, topic)
+        self.nouns = None if self.queries.noun else nouns
+        self.named = 0, 0  # how many images had come, and were left, when the noun was chosen
         self.memory = EntityMemory(linker, config.memory) if linker else None
         self.previous: Observation | None = None
         self.recent: deque[list[int]] = deque(maxlen=_RECENT)
@@ -47,15 +51,23 @@ class Answerer:
 
     def prefetch(self, described: Iterable[tuple[Turn, Mention]]) -> None:
         """Embed many mentions' texts in one batch."""
-        noun, texts = self.queries.noun, []
-        for turn, mention in described:
-            texts.append(mention.description or "")
-            if self.memory:
-                texts.append(read_wording(turn, mention, noun).wanted)
+        self._name_images()
+        texts = []
+        for turn, mention in described if self.memory else []:
+            if (wording := read_wording(turn, mention, self.queries.noun)).content:
+                texts += [wording.wanted, mention.description or ""]
         self.queries.prefetch(texts)
+
+    def _name_images(self) -> None:
+        """With no topic, the noun comes from the images, and changes as they do."""
+        slots = self.candidates.slots
+        if self.nouns and self.named != (now := (len(self.candidates.names), len(slots))):
+            images = self.candidates.embeddings[sorted(slots.values())]
+            self.queries.noun, self.named = self.nouns.shared_by(images), now
 
     def answer(self, number: int, turn: Turn, mention: Mention, pinned: int | None) -> Resolution:
         """`mention` carries the CRDG's description, and `pinned` a user's correction."""
+        self._name_images()
         wording = read_wording(turn, mention, self.queries.noun)
         if self.previous and self.previous.wording.shows_several and wording.words in _THEY:
             wording = replace(wording, is_plural=False, shows_several=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from vlkit.data.dialogue import MAX_CANDIDATES
+from vlkit.data.dialogue import check_candidates
 from vlkit.errors import DataError
 from vlkit.resolution.observation import Flags, Vector
 
@@ -28,8 +28,7 @@ class Candidates:
             self.names += ordered
 
     def check_room(self, more: int) -> None:
-        if (total := len(self.slots) + more) > MAX_CANDIDATES:
-            raise DataError(f"{total:,} images are over the limit of {MAX_CANDIDATES:,} candidates")
+        check_candidates(len(self.slots) + more)
 
     def remove(self, names: Iterable[str]) -> None:
         for slot in {self.slot_of(name) for name in names}:

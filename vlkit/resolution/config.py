@@ -25,7 +25,10 @@ class MemorySettings(Settings):
     centring: float = Field(0.5, ge=0, le=1)  # share of an image's pull on any text taken off
     description_share: float = Field(0.2, ge=0, le=1)  # beside the mention's own words
     # Pooling an entity's mentions.
-    groupings: int = Field(32, ge=1)  # guesses at the links that are kept
+    groupings: int = Field(64, ge=1)  # guesses at the links that are kept
+    # Added to a new entity's logit. A wrong link costs more than a missed one, since it also
+    # stops two look-alikes from pushing each other onto their own images.
+    newness: float = 1.0
     repeat_weight: float = Field(0.4, ge=0, le=1)  # of a mention that says nothing new
     discount: float = Field(0.3, ge=0, le=1)  # 0 adds the evidence up, and 1 averages it
     own_words: float = Field(0.25, ge=0)  # extra weight of the mention being answered

@@ -127,7 +127,7 @@ class Conversation:
         models, topic = self._models, self._history.topic
         self._candidates, self._turns = Candidates(), 0
         self._answerer = Answerer(
-            models.config, models.linker, self._embed, self._candidates, topic
+            models.config, models.linker, self._embed, self._candidates, topic, models.nouns
         )
         answers = map(self._apply, self._history.events)
         return [answer for at, own in enumerate(answers) if at == keep for answer in own]

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from vlkit.errors import ModelError
-from vlkit.hub import fetch, load_weights, loading, pin
+from vlkit.hub import fetch, load_weights, loading, loading_quietly, pin
 from vlkit.model_folder import write_weights
 from vlkit.resolution.config import CrdgConfig
 from vlkit.resolution.mention_finder import MentionFinder
@@ -30,7 +30,7 @@ class Crdg(nn.Module):
         self.config = config.model_copy(update={"language_model": name, "revision": revision})
         # On a CPU, plain matrix products beat the fused kernel in bfloat16.
         attention = "eager" if (device.type, dtype) == ("cpu", torch.bfloat16) else None
-        with loading(name):
+        with loading_quietly(name):
             base = load_weights(
                 AutoModelForCausalLM, folder, dtype=dtype, attn_implementation=attention
             )

@@ -45,7 +45,9 @@ class EntityMemory:
         with torch.no_grad():
             logits = torch.cat(self.linker(link_features(mention, entities, previous))).numpy()
         entities.append(Entity.unseen(mention))
-        joined = [entity.joined_by(mention, self._novelty(mention, entity)) for entity in entities]
+        novelty = np.array([_novelty(mention, entity) for entity in entities])
+        weights = novelty.clip(min=settings.repeat_weight) * bool(mention.wording.content)
+        joined = [e.joined_by(mention, float(w)) for e, w in zip(entities, weights, strict=True)]
         rows, real = self._table(entities)  # (groupings, options)
         is_new = rows == len(entities) - 1
 
@@ -58,7 +60,11 @@ class EntityMemory:
         # A link needs the dialogue to suggest it, and the two sides to fit the same image.
         own, lost = self._own_belief(mention, images, allowed), claims * taken
         fit = ((before @ own)[rows] - lost @ own[disputed]) / (1 - lost.sum(axis=-1))
-        links = np.where(real, logits[rows] + np.log(fit.clip(min=0) + _TINY), -np.inf)
+        support = np.log(fit.clip(min=0) + _TINY)
+        support -= support[:, -1:]
+        # Like words favour the same image whatever they mean, and the linker has counted them.
+        support = np.minimum(support, novelty[rows] * support)
+        links = np.where(real, logits[rows] + support + settings.newness * is_new, -np.inf)
         if remember:
             # Seeded by the mention's number, so a dialogue always gets the same answers.
             noise = np.random.default_rng(mention.number).gumbel(size=links.shape)
@@ -87,13 +93,6 @@ class EntityMemory:
         real[:, -1] = True
         return rows, real
 
-    def _novelty(self, mention: Observation, entity: Entity) -> float:
-        """Saying "the black one" again is hardly more evidence than saying it once."""
-        if not mention.wording.content:
-            return 0.0
-        said = (float(mention.gist @ m.gist) for m in entity.members if m.wording.content)
-        return max(self.settings.repeat_weight, 1 - max([0.0, *said]) ** 2)
-
     def _pooled(self, entity: Entity) -> Vector:
         return entity.evidence / np.float32(max(1.0, entity.weight) ** self.settings.discount)
 
@@ -114,6 +113,12 @@ class EntityMemory:
             scores[mention.pinned] = scores.max() + _PINNED
         belief: Array = softmax(np.where(allowed, scores, -np.inf))
         return belief
+
+
+def _novelty(mention: Observation, entity: Entity) -> float:
+    """Saying "the black one" again is hardly more evidence than saying it once."""
+    said = (float(mention.gist @ m.gist) for m in entity.members if m.wording.content)
+    return max(0.0, 1 - max([0.0, *said]) ** 2)
 
 
 def _normalised(weights: Array) -> Array:

@@ -15,6 +15,7 @@ from vlkit.resolution.candidates import Candidates
 from vlkit.resolution.config import KIND, ResolverConfig
 from vlkit.resolution.crdg import Crdg
 from vlkit.resolution.linker import LINKER_WEIGHTS, Linker
+from vlkit.resolution.nouns import Nouns
 from vlkit.resolution.observation import Vector
 from vlkit.text.encoder import TextEncoder
 from vlkit.vision.embeddings import EmbeddingSource
@@ -27,6 +28,7 @@ class Models:
     config: ResolverConfig
     crdg: Crdg
     linker: Linker | None  # None for the plain method
+    nouns: Nouns
     text_encoder: TextEncoder
     image_source: EmbeddingSource
     # Tokenizers keep settings between calls, and one pass already uses every core.
@@ -54,10 +56,12 @@ class Models:
         candidates = Candidates()
         candidates.add(self.embed_named(dialogue.images))
         linker = None if plain else self.linker
-        return Answerer(self.config, linker, self.embed_texts, candidates, dialogue.topic)
+        topic = dialogue.topic
+        return Answerer(self.config, linker, self.embed_texts, candidates, topic, self.nouns)
 
     def save(self, folder: Path) -> None:
         assert self.linker is not None
         self.crdg.save(folder)
+        self.nouns.save(folder)
         write_weights(folder / LINKER_WEIGHTS, self.linker.state_dict())
         write_config(folder, KIND, self.config)

@@ -18,7 +18,10 @@ _LACKING_WEIGHT = 0.4
 class Queries:
     def __init__(self, embed: Embed, settings: MemorySettings, topic: str | None) -> None:
         self.embed, self.settings, self.noun = embed, settings, head_noun(topic or "")
-        self.neutral = f"a {self.noun or 'photo'}"
+
+    @property
+    def neutral(self) -> str:
+        return f"a {self.noun or 'photo'}"
 
     def prefetch(self, texts: Iterable[str]) -> None:
         """Embed in one batch what will be asked for one text at a time."""

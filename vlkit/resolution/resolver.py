@@ -16,6 +16,7 @@ from vlkit.resolution.crdg import Crdg
 from vlkit.resolution.history import History
 from vlkit.resolution.linker import Linker
 from vlkit.resolution.models import Models
+from vlkit.resolution.nouns import Nouns
 from vlkit.resolution.results import Resolution
 from vlkit.text.encoder import TextEncoder
 from vlkit.vision.embeddings import EmbeddingSource
@@ -45,8 +46,11 @@ class Resolver:
         # In float32, a turn gets the same answer live, in a file, and whatever follows it.
         crdg = Crdg(config.crdg, hardware, torch.float32).load(folder).merged()
         checkpoint = config.backbone.fetch()
-        encoders = TextEncoder(checkpoint, hardware), EmbeddingSource(checkpoint, hardware)
-        return cls(Models(config, crdg, linker, *encoders), folder)
+        encoders = (
+            TextEncoder.repeatable(checkpoint, hardware),
+            EmbeddingSource(checkpoint, hardware),
+        )
+        return cls(Models(config, crdg, linker, Nouns.load(folder), *encoders), folder)
 
     def save_pretrained(self, folder: str | Path) -> None:
         """Write a folder that `from_pretrained` loads, and that can go on the Hub as it is."""

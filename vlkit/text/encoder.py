@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -11,7 +11,8 @@ from cachetools import LRUCache
 from torch import Tensor
 
 from vlkit.checkpoint import Checkpoint
-from vlkit.hub import load_weights, loading
+from vlkit.hardware import has_fast_bfloat16
+from vlkit.hub import load_weights, loading_quietly
 
 _CACHED_TEXTS = 20_000
 
@@ -24,6 +25,18 @@ class TextEncoder:
         self.batch_size = 16 if device.type == "cpu" else 256
         self._cache: LRUCache[str, Tensor] = LRUCache(_CACHED_TEXTS)
         self._lock = threading.Lock()
+
+    @classmethod
+    def repeatable(cls, checkpoint: Checkpoint, device: torch.device) -> Self:
+        """The fastest one that gives a text the same embedding whatever else it is given.
+
+        In bfloat16 a batch's shape changes the rounding, so each text then runs alone.
+        """
+        if device.type != "cpu" or not has_fast_bfloat16(device):
+            return cls(checkpoint, device)
+        encoder = cls(checkpoint, device, torch.bfloat16)
+        encoder.batch_size = 1
+        return encoder
 
     def __call__(self, texts: Sequence[str]) -> Tensor:
         """Unit-length embeddings on the CPU: (texts, size). Letter case makes no difference."""
@@ -41,7 +54,7 @@ class TextEncoder:
 
     @cached_property
     def _tower(self) -> Callable[[list[str]], Tensor]:
-        with loading(self.checkpoint.name):
+        with loading_quietly(self.checkpoint.name):
             if self.checkpoint.family == "open_clip":
                 return self._load_open_clip()
             return self._load_transformers()

@@ -4,9 +4,16 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Self
 
+import torch
+
 PAD, START, END, UNKNOWN = range(4)
 # Cleaning removes angle brackets, so no word can be mistaken for one of these.
 _SPECIALS = ("<pad>", "<start>", "<end>", "<unknown>")
+
+
+def pad(captions: Sequence[list[int]]) -> torch.Tensor:
+    longest = max(map(len, captions))
+    return torch.tensor([ids + [PAD] * (longest - len(ids)) for ids in captions])
 
 
 class Vocabulary:

@@ -1,6 +1,7 @@
 """A captioner's training examples: photos with captions, and captions that have no photo."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -43,6 +44,18 @@ class Corpus:
         count = len(self.photos)
         own = self.photos.captions[example] if example < count else self.texts[example - count]
         return [words_of(caption) for caption in own]
+
+    def captions(self) -> Iterator[list[str]]:
+        return (words for example in range(len(self)) for words in self.words(example))
+
+    def count_words(self) -> tuple[Counter[str], int]:
+        """Each word's uses, and the number of captions."""
+        counts: Counter[str] = Counter()
+        captions = 0
+        for words in self.captions():
+            counts.update(words)
+            captions += 1
+        return counts, captions
 
     def __len__(self) -> int:
         return len(self.photos) + len(self.texts)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vlkit.text.vocabulary import PAD, Vocabulary
+from vlkit.text.vocabulary import PAD, Vocabulary, pad
 from vlkit.training.caption_corpus import Corpus
 
 
@@ -18,9 +18,7 @@ class CaptionBatch(NamedTuple):
 
     @classmethod
     def of(cls, captions: Sequence[list[int]], images: Sequence[int]) -> Self:
-        longest = max(map(len, captions))
-        padded = [ids + [PAD] * (longest - len(ids)) for ids in captions]
-        return cls(torch.tensor(padded), torch.tensor(images))
+        return cls(pad(captions), torch.tensor(images))
 
     def distinct_words(self) -> Tensor:
         """The ids with each caption's repeats turned into padding."""

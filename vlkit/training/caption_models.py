@@ -19,6 +19,8 @@ from vlkit.vision.regions import RegionSettings
 
 Embed = Callable[[Sequence[str]], Tensor] | None  # None where there is no backbone
 
+_RIVALS = 2048  # more would help a little, at 1.5 kB of weights each
+
 
 def new_model(
     architecture: Architecture,
@@ -28,7 +30,7 @@ def new_model(
     min_count: int,
     embed: Embed,
 ) -> CaptionModel:
-    counts, captions = _count_words(corpus)
+    counts, captions = corpus.count_words()
     vocabulary = Vocabulary().extended(counts, min_count)
     words = _concept_words(vocabulary, after=UNKNOWN + 1) if architecture.concepts and embed else []
     _, embeddings = corpus.photos.sample_embeddings()
@@ -54,7 +56,7 @@ def new_model(
 
 
 def with_new_words(old: CaptionModel, corpus: Corpus, min_count: int, embed: Embed) -> CaptionModel:
-    counts, captions = _count_words(corpus)
+    counts, captions = corpus.count_words()
     vocabulary = old.vocabulary.extended(counts, min_count)
     added = len(vocabulary) - len(old.vocabulary)
     state = old.state_dict()
@@ -79,14 +81,13 @@ def with_new_words(old: CaptionModel, corpus: Corpus, min_count: int, embed: Emb
     return model
 
 
-def _count_words(corpus: Corpus) -> tuple[Counter[str], int]:
-    counts: Counter[str] = Counter()
-    captions = 0
-    for example in range(len(corpus)):
-        for words in corpus.words(example):
-            counts.update(words)
-            captions += 1
-    return counts, captions
+def with_new_listener(old: CaptionModel, corpus: Corpus) -> CaptionModel:
+    _, rivals = corpus.photos.sample_embeddings(_RIVALS)
+    sizes = {"listener_words": len(old.vocabulary), "listener_rivals": len(rivals)}
+    model = CaptionModel(old.config.model_copy(update=sizes), old.vocabulary)
+    kept = {name: w for name, w in old.state_dict().items() if not name.startswith("listener.")}
+    model.load_state_dict(kept | {"listener.rivals": rivals}, strict=False)
+    return model
 
 
 def _concept_words(vocabulary: Vocabulary, after: int) -> list[str]:

@@ -10,11 +10,14 @@ from pydantic import Field
 from torch import Tensor
 
 from vlkit.captioning.grammar import Grammar
+from vlkit.captioning.listener import recognition
 from vlkit.captioning.model import CaptionModel, Memory
 from vlkit.captioning.search import SearchSettings, search
+from vlkit.captioning.writing import write_captions
+from vlkit.metrics.bleu import bleu, bleu_statistics
 from vlkit.metrics.captions import score_captions
 from vlkit.metrics.cider import DocumentFrequencies, cider_d
-from vlkit.metrics.ngrams import Comparison
+from vlkit.metrics.ngrams import MAX_ORDER, Comparison
 from vlkit.text.vocabulary import END, PAD, START
 from vlkit.training.caption_corpus import Corpus
 from vlkit.training.caption_ids import CaptionBatch, CaptionIds
@@ -25,6 +28,7 @@ from vlkit.training.processes import map_across_processes
 from vlkit.vision.regions import Regions
 
 _END_WORD = "<end>"
+_RIVALS = 8192
 
 
 class CaptionSchedule(Schedule):
@@ -41,12 +45,14 @@ class SelfCriticalSchedule(CaptionSchedule):
     # Below 1, or a label-smoothed model would put a random word in most of its samples.
     temperature: float = Field(0.7, gt=0)
     distinctness: float = Field(0.0, ge=0)  # weight of the listener's reward beside CIDEr-D
+    bleu: float = Field(0.0, ge=0)  # and of BLEU-4
 
 
 class CaptionObjective(Objective):
     def __init__(self, model: CaptionModel, corpus: Corpus, schedule: CaptionSchedule) -> None:
         super().__init__()
         self.model, self.grammar = model, Grammar(model.vocabulary)
+        model.learn("writer")
         self.corpus, self.use_regions = corpus, schedule.regions
         self.captions = CaptionIds(corpus, model.vocabulary, model.config.architecture.max_words)
         self.text_count = round(schedule.texts * len(corpus.photos)) if corpus.texts else 0
@@ -92,24 +98,45 @@ class CaptionObjective(Objective):
         return Regions.dense(embedding, nothing, nothing).to(self.device)
 
     def caption_losses(
-        self, memory: Memory, captions: CaptionBatch, smoothing: float = 0, temperature: float = 1
+        self,
+        memory: Memory,
+        captions: CaptionBatch,
+        smoothing: float = 0,
+        sampled_at: float | None = None,
     ) -> Tensor:
-        """Each caption's negative log-likelihood, its end included."""
+        """Each caption's negative log-likelihood, its end included.
+
+        With a temperature in `sampled_at`, that is under the distribution which search draws from,
+        grammar and all. Without the grammar, each poor sample would hand probability to the words
+        that search forbids, and nothing would ever take it back.
+        """
         lengths = (captions.ids != PAD).sum(dim=1)
         targets = F.pad(captions.ids, (0, 1), value=PAD).scatter(1, lengths[:, None], END)
-        inputs = F.pad(captions.ids, (1, 0), value=START)
+        owners, places = (targets != PAD).nonzero(as_tuple=True)
+        prefixes = F.pad(captions.ids, (1, 0), value=START)
+        inputs, wanted = prefixes[owners, places], targets[owners, places].to(self.device)
+        if sampled_at:
+            ends = range(1, prefixes.shape[1] + 1)
+            banned = torch.stack([self.grammar(prefixes[:, :end].to(self.device)) for end in ends])
+            banned[places, owners, wanted] = False  # the length limit can force an ending
+        # An image's captions go end to end in one row, which shares the image and needs no copies.
+        totals = captions.images[owners].bincount()
+        columns = torch.arange(int(totals.max()))
+        present = columns < totals[:, None]
+        words = (totals.cumsum(0) - totals)[:, None] + columns * present
         losses = torch.zeros(len(lengths), device=self.device)
         # Padding costs as much as words, so like lengths go together.
-        for rows in lengths.argsort(stable=True).chunk(3 if self.device.type == "cpu" else 1):
-            longest = int(lengths[rows].max()) + 1
-            seen = memory.select(captions.images[rows].to(self.device))
-            states, _ = self.model.decode(inputs[rows, :longest].to(self.device), seen)
-            row, place = (targets[rows] != PAD).nonzero(as_tuple=True)
-            logits = self.model.logits(states[row, place])
-            logits = logits if temperature == 1 else logits / temperature
-            wanted = targets[rows[row], place].to(self.device)
-            each = F.cross_entropy(logits, wanted, reduction="none", label_smoothing=smoothing)
-            losses = losses.index_add(0, rows[row].to(self.device), each)
+        for rows in totals.argsort(stable=True).chunk(4 if self.device.type == "cpu" else 1):
+            own, real = (part[rows, : int(totals[rows].max())] for part in (words, present))
+            seen = memory.select(rows.to(self.device))
+            states, _ = self.model.decode(inputs[own].to(self.device), seen)
+            logits, own = self.model.logits(states[real]), own[real]
+            if sampled_at:
+                logits.mul_(1 / sampled_at).masked_fill_(
+                    banned[places[own], owners[own]], -torch.inf
+                )
+            each = F.cross_entropy(logits, wanted[own], reduction="none", label_smoothing=smoothing)
+            losses = losses.index_add(0, owners[own].to(self.device), each)
         return losses
 
     def validate(self) -> float | None:
@@ -119,8 +146,7 @@ class CaptionObjective(Objective):
 
         def write(batch: Sequence[int]) -> list[str]:
             regions = self._prepared(photos.read(batch))
-            memory, guidance = self.model.encode(regions), self.model.guidance(regions)
-            found = search(self.model, self.grammar, memory, SearchSettings(), guidance=guidance)
+            found = write_captions(self.model, self.grammar, regions, SearchSettings())
             return [" ".join(self.model.vocabulary.decode(best.ids)) for best, *_ in found]
 
         written = map_across_processes(write, range(len(photos)), batch_size=64)
@@ -153,7 +179,8 @@ class SelfCritical(CaptionObjective):
             temperature=schedule.temperature,
             n_best=schedule.samples,
         )
-        self.distinctness = schedule.distinctness
+        self.schedule = schedule
+        self.rivals = corpus.photos.sample_embeddings(_RIVALS)[1] if schedule.distinctness else None
         references = [self._references(example) for example in range(len(corpus))]
         self.frequencies = DocumentFrequencies.of_references(references)
 
@@ -169,7 +196,21 @@ class SelfCritical(CaptionObjective):
         references = {example: self._references(example) for example in examples}
         ended = [[*words, _END_WORD] for words in captions]
         comparison = Comparison(ended, [references[example] for example in examples])
-        return torch.from_numpy(cider_d(comparison, self.frequencies)).float()
+        rewards = cider_d(comparison, self.frequencies)
+        if self.schedule.bleu:
+            statistics = bleu_statistics(comparison)
+            statistics[:, : 2 * MAX_ORDER] += 1  # or a sentence with no 4-gram right would score 0
+            rewards += self.schedule.bleu * bleu(statistics)[:, -1]
+        return torch.from_numpy(rewards).float()
+
+    @torch.no_grad()
+    def distinctness(self, captions: list[list[int]], embeddings: Tensor) -> Tensor:
+        """The reward for picking out each caption's own image from the training photos."""
+        if self.rivals is None:
+            return torch.zeros(len(captions))
+        heard = self.model.hear(captions)
+        found = recognition(heard, embeddings.to(self.device), self.rivals.to(self.device))
+        return self.schedule.distinctness * found.cpu()
 
     def loss(self, regions: Regions, examples: list[int]) -> Tensor:
         memory, count = self.model.encode(regions), self.sampling.n_best
@@ -179,11 +220,8 @@ class SelfCritical(CaptionObjective):
         images = [row for row in range(len(examples)) for _ in range(count)]
         words = [self.model.vocabulary.decode(ids) for ids in captions]
         rewards = self.reward(words, [examples[row] for row in images])
+        rewards = (rewards + self.distinctness(captions, regions.embedding[images])).view(-1, count)
         batch = CaptionBatch.of(captions, images)
-        if self.distinctness:
-            heard = self.imagination.recognition(batch, regions.embedding.cpu())
-            rewards = rewards + self.distinctness * heard
-        rewards = rewards.view(-1, count)
         advantage = (rewards - rewards.mean(dim=1, keepdim=True)).flatten() / (count - 1)
-        losses = self.caption_losses(memory, batch, temperature=self.sampling.temperature)
+        losses = self.caption_losses(memory, batch, sampled_at=self.sampling.temperature)
         return (advantage.to(self.device) * losses).sum()

@@ -1,4 +1,4 @@
-"""The captioner's recipe: features, pretraining on text, cross-entropy, and SCST."""
+"""The captioner's recipe: features, the listener, pretraining on text, cross-entropy, and SCST."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,13 +18,14 @@ from vlkit.text.cleaning import words_of
 from vlkit.text.encoder import TextEncoder
 from vlkit.training import caption_data
 from vlkit.training.caption_corpus import Corpus
-from vlkit.training.caption_models import new_model, with_new_words
+from vlkit.training.caption_models import new_model, with_new_listener, with_new_words
 from vlkit.training.caption_objectives import (
     CrossEntropy,
     CrossEntropySchedule,
     SelfCritical,
     SelfCriticalSchedule,
 )
+from vlkit.training.listener_objective import Distillation, ListenerSchedule
 from vlkit.training.run import Recipe, Run, RunOptions
 from vlkit.vision.encoder import ImageEncoder
 from vlkit.vision.regions import RegionSettings
@@ -43,6 +44,9 @@ class CaptionerRecipe(Recipe):
     )
     cross_entropy: CrossEntropySchedule = CrossEntropySchedule(
         epochs=8, batch_size=16, learning_rate=2e-4, averaging=0.99, patience=3
+    )
+    listening: ListenerSchedule = ListenerSchedule(
+        epochs=0, batch_size=128, learning_rate=2e-3, weight_decay=0.1, warmup=0.1
     )
     self_critical: SelfCriticalSchedule = SelfCriticalSchedule(
         epochs=0, batch_size=32, learning_rate=2e-5
@@ -112,10 +116,16 @@ def train_captioner(
     if embed:
         kinds = Kinds.load(folder) if folder else Kinds.embed(embed)
         kinds = kinds.sparing(photos.sample_embeddings()[1])
+    if (unpaired or recipe.listening.epochs) and model.concepts is None:
+        raise DataError("training on texts, or a listener, needs a model with concept words")
+    if recipe.listening.epochs and embed:
+        model = with_new_listener(model, corpus)
+        run.stage(
+            "listening", Distillation(model, corpus, embed, recipe.listening), recipe.listening
+        )
     del embed
-    uses_words = unpaired or (recipe.self_critical.epochs and recipe.self_critical.distinctness)
-    if uses_words and model.concepts is None:
-        raise DataError("training on texts, or for distinctness, needs a model with concept words")
+    if recipe.self_critical.epochs and recipe.self_critical.distinctness and not model.listener:
+        raise DataError("distinctness needs a listener, so give [listening] some epochs")
 
     for name, objective in [
         ("pretraining", CrossEntropy),

@@ -11,8 +11,6 @@ from vlkit.training.caption_ids import CaptionBatch, CaptionIds
 _LENS_STEPS, _LENS_BATCH = 100, 256
 _RIDGE = 1.0
 _UNSEEN_CAPTIONS = 2  # one caption says less of a photo than five do, so its words count for less
-_RIVALS = 2048
-_LISTENER_SHARPNESS = 30.0
 
 
 def fit_lens(model: CaptionModel, photos: Photos, captions: CaptionIds) -> None:
@@ -52,8 +50,7 @@ def fit_lens(model: CaptionModel, photos: Photos, captions: CaptionIds) -> None:
 class Imagination:
     """A linear-Gaussian model of an image's embedding, given the words of its captions.
 
-    A draw from it stands in for the photo that a caption lacks. Read the other way, it is a
-    listener that tells how well a caption picks out its photo.
+    A draw from it stands in for the photo that a caption lacks.
     """
 
     def __init__(self, model: CaptionModel, photos: Photos, captions: CaptionIds) -> None:
@@ -69,8 +66,6 @@ class Imagination:
         variances, axes = torch.linalg.eigh((targets - inputs @ self._map).T.cov())
         variances = variances.clamp(min=1e-12)
         self._noise = (axes * variances.sqrt()).T
-        self._whiten = axes / (variances + variances.mean()).sqrt()
-        self._rivals = self._heard(targets[:: -(-len(targets) // _RIVALS)])
 
     def _bags(self, captions: CaptionBatch) -> Tensor:
         """For each image, the sum of its captions' word vectors."""
@@ -79,20 +74,7 @@ class Imagination:
         bags = sums.new_zeros(len(counts), sums.shape[1]).index_add(0, captions.images, sums)
         return bags / (counts[:, None] + _UNSEEN_CAPTIONS)
 
-    def _heard(self, centred: Tensor) -> Tensor:
-        return F.normalize(centred @ self._whiten, dim=-1)
-
     @torch.autocast("cpu", enabled=False)
     def draw(self, captions: CaptionBatch) -> Tensor:
         expected = self._mean + (self._bags(captions) - self._mean_bag) @ self._map
         return expected + torch.randn_like(expected) @ self._noise
-
-    @torch.autocast("cpu", enabled=False)
-    def recognition(self, captions: CaptionBatch, embeddings: Tensor) -> Tensor:
-        """The log-probability that each caption picks its own embedding over training photos."""
-        alone = captions._replace(images=torch.arange(len(captions.ids)))
-        heard = _LISTENER_SHARPNESS * self._heard(self._bags(alone) @ self._map)
-        own = (heard * self._heard(embeddings - self._mean)[captions.images]).sum(
-            dim=1, keepdim=True
-        )
-        return torch.cat([own, heard @ self._rivals.T], dim=1).log_softmax(dim=1)[:, 0]

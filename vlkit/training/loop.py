@@ -31,6 +31,7 @@ class Schedule(Settings):
     weight_decay: float = Field(0.05, ge=0)
     clip_norm: float = Field(1.0, gt=0)
     averaging: float = Field(0.0, ge=0, lt=1)  # decay of a moving average of the weights
+    retention: float = Field(0.0, ge=0, lt=1)  # share of the starting weights in the result
     patience: int | None = Field(None, ge=1)  # epochs without a better score before stopping
     save_seconds: float = Field(120, ge=0)
 
@@ -103,6 +104,7 @@ class _Loop:
         self.model, self.optimizer = accelerator.prepare(objective, optimizer)
         self.epoch_steps = math.ceil(len(objective) / schedule.batch_size)
         self.steps = schedule.epochs * self.epoch_steps
+        self.start = self._copy() if schedule.retention else {}
         self.state = _State(average=self._copy() if schedule.averaging else {})
         if checkpoint.exists():
             self._resume()
@@ -123,7 +125,7 @@ class _Loop:
                 if ends_epoch or time.monotonic() - saved >= self.schedule.save_seconds:
                     self._save()
                     saved = time.monotonic()
-        self._assign(state.best or state.average)
+        self._assign(state.best or self._result())
         return max(state.scores, default=None)
 
     def _step(self, batch: list[int]) -> float:
@@ -167,13 +169,20 @@ class _Loop:
 
     def _validate(self) -> None:
         self.model.eval()
-        with self._using(self.state.average), torch.no_grad(), self.accelerator.autocast():
+        with self._using(self._result()), torch.no_grad(), self.accelerator.autocast():
             if (score := self.objective.validate()) is None:
                 return
             if score > max(self.state.scores, default=-math.inf):
                 self.state.best = self._copy()
         self.state.scores.append(score)
         self._report(score=score)
+
+    def _result(self) -> Weights:
+        """The weights to validate and to keep. Empty where those are the ones being trained."""
+        if not self.start:
+            return self.state.average
+        own, share = self.state.average or self._copy(), self.schedule.retention
+        return {name: own[name].lerp(start, share) for name, start in self.start.items()}
 
     def _stalled(self) -> bool:
         scores, patience = self.state.scores, self.schedule.patience

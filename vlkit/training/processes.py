@@ -1,5 +1,6 @@
 """Sharing work among the processes that `accelerate launch` or `torchrun` started."""
 
+import atexit
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -20,7 +21,10 @@ def join_processes(device: str | None) -> torch.device:
     AcceleratorState._reset_state(True)  # or an earlier run in this process would fix the settings
     if chosen.index:
         torch.accelerator.set_device_index(chosen.index)
-    return choose_device(PartialState(cpu=chosen.type == "cpu").device)
+    state = PartialState(cpu=chosen.type == "cpu")
+    if state.num_processes > 1:
+        atexit.register(state.destroy_process_group)  # or its threads abort the exit
+    return choose_device(state.device)
 
 
 def own_share(items: Sequence[Item]) -> Sequence[Item]:

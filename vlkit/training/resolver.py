@@ -15,6 +15,7 @@ from vlkit.resolution.config import KIND, CrdgConfig, MemorySettings, ResolverCo
 from vlkit.resolution.crdg import Crdg
 from vlkit.resolution.linker import Linker
 from vlkit.resolution.models import Models
+from vlkit.resolution.nouns import Nouns
 from vlkit.resolution.queries import Queries
 from vlkit.text.encoder import TextEncoder
 from vlkit.training.calibration import calibrate
@@ -70,7 +71,7 @@ def train_resolver(
         run.stage("describing", objective, recipe.describing)
 
     encoders = TextEncoder(checkpoint, run.device, dtype), EmbeddingSource(checkpoint, run.device)
-    models = Models(config, crdg.eval(), linker, *encoders)
+    models = Models(config, crdg.eval(), linker, Nouns.embed(encoders[0]), *encoders)
     examples = [
         example
         for dialogue in (everything if recipe.linking.epochs else [])

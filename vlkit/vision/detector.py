@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from vlkit.hub import fetch, load_weights, loading, revision_of
+from vlkit.hub import fetch, load_weights, loading_quietly, revision_of
 from vlkit.vision.regions import grid_boxes, within
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"
@@ -28,7 +28,7 @@ class Detector:
     def _parts(self) -> tuple[Any, Any]:
         from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
-        with loading(self.name):
+        with loading_quietly(self.name):
             processor = AutoImageProcessor.from_pretrained(self.folder, trust_remote_code=False)
             if processor.size.get("shortest_edge"):  # DETR's own 800 pixels take six times as long
                 processor.size = type(processor.size)(shortest_edge=384, longest_edge=640)

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 from vlkit.checkpoint import Checkpoint
 from vlkit.hardware import fastest_dtype, varying_lengths
-from vlkit.hub import loading
+from vlkit.hub import loading, loading_quietly
 from vlkit.vision.detector import Detector, pool_boxes
 from vlkit.vision.images import ImageSource, open_image
 from vlkit.vision.preprocessing import View
@@ -41,8 +41,9 @@ class ImageEncoder:
         """Loaded on first use, so a job whose features are all stored never loads it."""
         with self._lock:
             if self._tower is None:
-                with loading(self.checkpoint.name):
-                    self._tower = TOWERS[self.checkpoint.family](self.checkpoint, self.dtype)
+                family = self.checkpoint.family
+                with (loading if family == "siglip" else loading_quietly)(self.checkpoint.name):
+                    self._tower = TOWERS[family](self.checkpoint, self.dtype)
                 self._tower.model.to(self.device)
             return self._tower
 

@@ -9,9 +9,9 @@ IMAGE_SUFFIXES = frozenset(
 )
 
 
-def find_images(paths: Iterable[str | Path]) -> Iterator[Path]:
+def find_images(paths: Iterable[str | Path], skip: Iterable[Path] = ()) -> Iterator[Path]:
     """Each file named, whatever it is called, and the images in each folder, in a stable order."""
-    visited: set[Path] = set()
+    visited = {folder.resolve() for folder in skip}
     for path in map(Path, paths):
         if os.path.isdir(path):
             yield from _walk(path, visited)

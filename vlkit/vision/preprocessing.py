@@ -1,12 +1,17 @@
 """A backbone's own resizing and normalisation, which also tells what part of the image it saw."""
 
+import json
 from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+
+from vlkit.errors import ModelError
 
 
 class View(NamedTuple):
@@ -36,6 +41,19 @@ class Preprocessing:
             height, width = processor.crop_size["height"], processor.crop_size["width"]
             return cls(height, width, *colours, resample, "shortest", short_side / height)
         return cls(size["height"], size["width"], *colours, resample, "squash")
+
+    @classmethod
+    def of_siglip(cls, folder: Path) -> Self:
+        """From either file that transformers keeps it in, over SigLIP's defaults."""
+        fields = {"size": {"height": 224, "width": 224}, "resample": Image.Resampling.BICUBIC}
+        fields |= {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+        saved = {
+            path.name: json.loads(path.read_bytes()) for path in folder.glob("*processor_*.json")
+        }
+        nested = saved.get("processor_config.json", {}).get("image_processor")
+        if not (own := nested or saved.get("preprocessor_config.json")):
+            raise ModelError(f"{folder} has no preprocessor_config.json")
+        return cls.of_transformers(SimpleNamespace(**fields | own))
 
     @classmethod
     def of_open_clip(cls, config: dict[str, Any]) -> Self:

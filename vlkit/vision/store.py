@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import torch
-from datasets import Dataset
 
 from vlkit.errors import DataError, ImageError, explain
 from vlkit.storage import atomic, cache_folder
@@ -37,13 +36,13 @@ class FeatureStore:
     def __init__(self, identity: Mapping[str, Any]) -> None:
         self.identity = json.dumps({"format_version": FORMAT_VERSION, **identity}, sort_keys=True)
         self.folder = _root() / hashlib.sha256(self.identity.encode()).hexdigest()[:16]
-        self._shards: dict[Path, Dataset] = {}
-        self._rows: dict[str, tuple[Dataset, int]] = {}
+        self._shards: set[Path] = set()
+        self._rows: dict[str, tuple[Path, int]] = {}
         self._lock = threading.Lock()
         self.refresh()
 
     def __contains__(self, key: str) -> bool:
-        return key in self._rows
+        return key in self._rows and self._rows[key][0].exists()  # the store may have been cleared
 
     def refresh(self) -> None:
         """Take in the shards that other processes have written."""
@@ -54,15 +53,9 @@ class FeatureStore:
         with self._lock:
             if path in self._shards:
                 return
-            try:
-                shard = Dataset.from_file(str(path))
-            except (OSError, pa.ArrowException) as error:
-                raise DataError(
-                    f"{path} is damaged ({explain(error)}); delete it to encode its images again"
-                ) from error
-            self._shards[path] = shard
-            for row, key in enumerate(shard.data.column("key").to_pylist()):
-                self._rows[key] = shard, row
+            for row, key in enumerate(_mapped(path).column("key").to_pylist()):
+                self._rows[key] = path, row
+            self._shards.add(path)
 
     def fill(
         self,
@@ -115,13 +108,15 @@ class FeatureStore:
         self._open(path)
 
     def read(self, keys: Sequence[str]) -> Regions:
-        rows = [self._rows[key] for key in keys]
+        places = [self._rows[key] for key in keys]
+        shards = {path: _mapped(path) for path in {path for path, _ in places}}
+        rows = [(shards[path], row) for path, row in places]
 
         def column(name: str) -> list[torch.Tensor]:
-            cells = (shard.data.column(name)[row].values for shard, row in rows)
+            cells = (shard.column(name)[row].values for shard, row in rows)
             return [torch.from_numpy(cell.to_numpy().astype(np.float32)) for cell in cells]
 
-        size = rows[0][0].data.column("feature_size")[0].as_py()
+        size = rows[0][0].column("feature_size")[0].as_py()
         boxes = [flat.view(-1, 4) for flat in column("boxes")]
         features = [
             f.view(len(own), size) for f, own in zip(column("features"), boxes, strict=True)
@@ -140,7 +135,7 @@ def list_stores() -> list[StoreSummary]:
     summaries = []
     for path in sorted(_root().glob("*/identity.json")):
         shards = list(path.parent.glob("*.arrow"))
-        images = sum(len(Dataset.from_file(str(shard))) for shard in shards)
+        images = sum(len(_mapped(shard)) for shard in shards)
         size = sum(shard.stat().st_size for shard in shards)
         summaries.append(StoreSummary(json.loads(path.read_bytes()), images, size))
     return summaries
@@ -149,6 +144,17 @@ def list_stores() -> list[StoreSummary]:
 def clear_stores() -> None:
     for path in _root().glob("*/identity.json"):
         shutil.rmtree(path.parent)
+
+
+def _mapped(path: Path) -> pa.Table:
+    """Mapped anew for each use: pages that stayed mapped would add up to the whole store."""
+    try:
+        with pa.memory_map(str(path)) as file:
+            return pa.ipc.open_stream(file).read_all()
+    except (OSError, pa.ArrowException) as error:
+        raise DataError(
+            f"{path} is damaged ({explain(error)}); delete it to encode its images again"
+        ) from error
 
 
 def _root() -> Path:

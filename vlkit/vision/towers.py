@@ -12,7 +12,7 @@ from vlkit.checkpoint import Checkpoint
 from vlkit.hub import load_weights
 from vlkit.vision.preprocessing import Preprocessing, View
 from vlkit.vision.regions import grid_cells
-from vlkit.vision.token_merging import encode_merging
+from vlkit.vision.siglip import Siglip
 
 
 class ImageTower(ABC):
@@ -40,18 +40,15 @@ class ImageTower(ABC):
 
 class SiglipTower(ImageTower):
     def __init__(self, checkpoint: Checkpoint, dtype: torch.dtype) -> None:
-        from transformers import SiglipImageProcessorPil, SiglipVisionModel
-
-        self.model = load_weights(SiglipVisionModel, checkpoint.folder, dtype=dtype)
-        processor = SiglipImageProcessorPil.from_pretrained(checkpoint.folder)
-        self.preprocessing = Preprocessing.of_transformers(processor)
+        self.model = Siglip(checkpoint.folder, dtype)
+        self.preprocessing = Preprocessing.of_siglip(checkpoint.folder)
 
     def exact(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        output = self.model(pixels)
-        return output.pooler_output, self._as_grid(output.last_hidden_state, pixels)
+        embedding, tokens, _ = self.model(pixels)
+        return embedding, self._as_grid(tokens, pixels)
 
     def with_regions(self, pixels: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        return encode_merging(self.model, pixels, count)
+        return self.model(pixels, count)
 
 
 class NaflexTower(ImageTower):

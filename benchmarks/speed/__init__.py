@@ -1,0 +1,1 @@
+"""vlkit beside its peers, timed in one run."""

@@ -1,0 +1,44 @@
+"""From regions to captions: guided search, and then the listener's pick among the beams."""
+
+import torch
+from torch import Tensor
+
+from vlkit.captioning.grammar import Grammar
+from vlkit.captioning.listener import recognition
+from vlkit.captioning.model import CaptionModel
+from vlkit.captioning.search import Hypothesis, SearchSettings, search
+from vlkit.vision.regions import Regions
+
+_LISTENER_WEIGHT = 0.15
+
+
+@torch.no_grad()
+def write_captions(
+    model: CaptionModel,
+    grammar: Grammar,
+    regions: Regions,
+    settings: SearchSettings,
+    generator: torch.Generator | None = None,
+) -> list[list[Hypothesis]]:
+    """Each image's `n_best` captions, best first."""
+    memory, guidance = model.encode(regions), model.guidance(regions)
+    if model.listener is None or settings.sample or settings.beams == 1:
+        return search(model, grammar, memory, settings, generator, guidance)
+    every_beam = settings.model_copy(update={"n_best": max(settings.beams, settings.n_best)})
+    found = search(model, grammar, memory, every_beam, generator, guidance)
+    if not all(found):
+        return found
+    images = [image for image, own in enumerate(found) for _ in own]
+    heard = model.hear([ids for own in found for ids, _ in own])
+    picked = recognition(heard, regions.embedding[images], model.listener.rivals)
+    # Only differences count, so that a score still says how sure the model is of what it sees.
+    return [
+        reranked(own, _LISTENER_WEIGHT * (part - part.max()))[: settings.n_best]
+        for own, part in zip(found, picked.split([len(own) for own in found]), strict=True)
+    ]
+
+
+def reranked(hypotheses: list[Hypothesis], changes: Tensor) -> list[Hypothesis]:
+    pairs = zip(hypotheses, changes.tolist(), strict=True)
+    changed = (Hypothesis(ids, score + change) for (ids, score), change in pairs)
+    return sorted(changed, key=lambda hypothesis: -hypothesis.score)

@@ -1,0 +1,159 @@
+"""Formats that are written a record at a time, and read back to resume a run."""
+
+import csv
+import io
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from vlkit.errors import DataError
+
+Record = dict[str, Any]
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+
+
+class Unfamiliar(Exception):
+    """Holds the number of a line that vlkit did not write."""
+
+
+class JsonLines:
+    opening = separator = closing = ""
+
+    def __init__(self, key: str) -> None:
+        self.key = key  # every line starts with it
+
+    def check(self, images: Iterable[str]) -> None:
+        """Refuse, before any work, images that the format cannot name."""
+
+    def entry(self, record: Record) -> str | None:
+        """None for a record that the format leaves out."""
+        return json_line(record) + "\n"
+
+    def read(self, lines: Iterable[str]) -> Iterator[tuple[str, Record]]:
+        """Each entry as it stands, with its record, but for a last line that a kill cut short."""
+        for number, line in enumerate(lines, 1):
+            if not line.strip():
+                continue
+            try:
+                record = json.loads(line)
+            except (ValueError, RecursionError):
+                record, start = None, f'{{"{self.key}"'
+                if not line.endswith("\n") and line[: len(start)] == start[: len(line)]:
+                    return
+            if not isinstance(record, dict) or not isinstance(record.get(self.key), str):
+                raise Unfamiliar(number)
+            yield line.rstrip() + "\n", record
+
+
+class ImageFolder(JsonLines):
+    """The `metadata.jsonl` of a `datasets` imagefolder."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__("file_name")
+        self.folder = os.path.abspath(folder)
+
+    def check(self, images: Iterable[str]) -> None:
+        for image in images:
+            if not Path(os.path.abspath(image)).is_relative_to(self.folder):
+                raise DataError(f"a metadata file must be in a folder above {image}")
+
+    def entry(self, record: Record) -> str | None:
+        if "error" in record:
+            return None
+        name = Path(os.path.relpath(record["image"], self.folder)).as_posix()
+        rest = {key: record[key] for key in ("score", "status")}
+        return super().entry({"file_name": name, "text": record["caption"], **rest})
+
+    def read(self, lines: Iterable[str]) -> Iterator[tuple[str, Record]]:
+        for number, (entry, row) in enumerate(super().read(lines), 1):
+            if "text" not in row:
+                raise Unfamiliar(number)
+            image = os.path.join(self.folder, row["file_name"])
+            yield entry, row | {"image": image, "caption": row["text"]}
+
+
+class CocoResults(JsonLines):
+    """A JSON array, an entry a line."""
+
+    opening, separator, closing = "[\n", ",", "]\n"
+
+    def __init__(self) -> None:
+        super().__init__("image")
+
+    def check(self, images: Iterable[str]) -> None:
+        owners: dict[int | str, str] = {}
+        for image in images:
+            if (other := owners.setdefault(_image_id(image), image)) != image:
+                raise DataError(f"{other} and {image} would share an image_id; use another format")
+
+    def entry(self, record: Record) -> str | None:
+        if "error" in record:
+            return None
+        return super().entry(record | {"image_id": _image_id(record["image"])})
+
+    def read(self, lines: Iterable[str]) -> Iterator[tuple[str, Record]]:
+        return super().read("" if line.strip() in "[]" else line.lstrip(",") for line in lines)
+
+
+class Csv(JsonLines):
+    """Nothing in it is a formula to a spreadsheet."""
+
+    columns = ["image", "caption", "score", "status", "error"]
+    opening = ",".join(columns) + "\n"
+
+    def __init__(self) -> None:
+        super().__init__("image")
+
+    def entry(self, record: Record) -> str | None:
+        # "./" leaves a path as good as it was. Other text gets the spreadsheets' own mark.
+        cells = [
+            ("./" if column == "image" else "'") + cell
+            if isinstance(cell := record.get(column, ""), str) and _FORMULA.match(cell)
+            else cell
+            for column in self.columns
+        ]
+        return _csv_line(cells)
+
+    def read(self, lines: Iterable[str]) -> Iterator[tuple[str, Record]]:
+        reader = csv.reader(filter(self._is_whole, lines), strict=True)
+        try:
+            if next(reader, self.columns) != self.columns:
+                raise Unfamiliar(1)
+            for cells in filter(any, reader):
+                record: Record = dict(zip(self.columns, cells, strict=True))
+                record["score"] = float(record["score"] or 0)
+                entry = _csv_line(record.values())
+                if record["caption"][:1] == "'" and _FORMULA.match(record["caption"][1:]):
+                    record["caption"] = record["caption"][1:]
+                del record["error" if record["caption"] else "caption"]
+                yield entry, record
+        except (csv.Error, ValueError) as error:
+            raise Unfamiliar(reader.line_num) from error
+
+    def _is_whole(self, line: str) -> bool:
+        """False for a header that a kill cut short, or a row of ours that lacks a quote or cell."""
+        if line.endswith("\n") or not line.startswith('"'):
+            return line == self.opening or not self.opening.startswith(line)
+        return line.count('"') % 2 == 0 and len(next(csv.reader([line]))) >= len(self.columns)
+
+
+def json_line(record: Record) -> str:
+    # JSON allows these raw, but many readers split lines at them.
+    breaks = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+    return json.dumps(record, ensure_ascii=False).translate(breaks)
+
+
+def _csv_line(cells: Iterable[Any]) -> str:
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerow(cells)
+    return text.getvalue()
+
+
+def _image_id(image: str) -> int | str:
+    """COCO's number for a file with one of its names, and the stem for any other."""
+    stem = Path(image).stem
+    return int(number[1]) if (number := re.fullmatch(r"(?:COCO_\w+_)?([0-9]+)", stem)) else stem

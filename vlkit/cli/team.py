@@ -1,0 +1,58 @@
+"""The processes that a launcher started for one command. The first of them does all the writing."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import TypeVar
+
+from vlkit.errors import DataError, VlkitError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_AT_ONCE = 128  # results that each process has ready when they meet
+
+
+class Team:
+    """With no launcher it is this process alone, and accelerate, slow to import, stays unloaded."""
+
+    def __init__(self, device: str | None) -> None:
+        self.size, self.rank = int(os.environ.get("WORLD_SIZE", 1)), 0
+        self.device = device
+        if self.size > 1:
+            from vlkit.training.processes import join_processes
+
+            self.rank, self.device = int(os.environ.get("RANK", 0)), str(join_processes(device))
+        self.is_leader = self.rank == 0
+
+    def _gather(self, own: Item) -> list[Item]:
+        from accelerate.utils import gather_object
+
+        return list(gather_object([own]))
+
+    def from_leader(self, work: Callable[[], Result]) -> Result:
+        """The leader works once all have come this far, and all get its result or its error."""
+        if self.size == 1:
+            return work()
+        self._gather(None)
+        result, cause = None, None
+        try:
+            result = work() if self.is_leader else None
+        except VlkitError as error:
+            cause = str(error)
+        result, cause = self._gather((result, cause))[0]
+        if result is None:
+            raise DataError(cause)
+        return result
+
+    def in_order(
+        self, work: Callable[[Sequence[Item]], Iterator[Result]], items: Sequence[Item]
+    ) -> Iterator[Result]:
+        """Deal `items` out like cards, and yield every process's results as they come."""
+        own = work(items[self.rank :: self.size])
+        if self.size == 1:
+            yield from own
+            return
+        while any(shares := self._gather(list(islice(own, _AT_ONCE)))):
+            for place in range(len(shares[0])):
+                yield from (share[place] for share in shares if place < len(share))

@@ -84,7 +84,7 @@ def run(row: str, seed: int, arguments: argparse.Namespace, test: Sequence[Capti
     scores = train_captioner(recipe, RunOptions(folder, resume=True), [arguments.data])
     if not is_leader():
         return
-    writer = Captioner.from_pretrained(folder).writer
+    writer = Captioner.from_pretrained(folder, beams=3).writer
     store = FeatureStore(writer.encoder.identity)
     keys = store.fill(writer.encoder, [image.image for image in test])
     if errors := [key for key in keys if not isinstance(key, str)]:

@@ -77,7 +77,7 @@ def test_open_clip_matches_its_own_library(fit, tmp_path):
 
 
 def test_merging_nothing_is_the_exact_pass(backbone):
-    tower, pixels = Siglip(Path(backbone), torch.float32), torch.randn(2, 3, 128, 128)
+    tower, pixels = Siglip(Path(backbone), CPU, torch.float32), torch.randn(2, 3, 128, 128)
     embedding, tokens, boxes = tower(pixels, count=64)
     expected = transformers.SiglipVisionModel.from_pretrained(backbone)(pixels)
     torch.testing.assert_close(embedding, expected.pooler_output)
@@ -86,7 +86,7 @@ def test_merging_nothing_is_the_exact_pass(backbone):
 
 
 def test_merging_equal_tokens_loses_nothing(backbone):
-    tower = Siglip(Path(backbone), torch.float32)
+    tower = Siglip(Path(backbone), CPU, torch.float32)
     tower.weights["embeddings.position_embedding.weight"] = torch.zeros(())
     pixels = torch.ones(1, 3, 128, 128)
     pixels[..., :32, :] = -1
@@ -111,7 +111,9 @@ def test_real_merged_embedding_stays_close_and_loads_no_text_tower(captioner):
     merged, whole = (encoder.encode([encoder.view(CAT)]) for encoder in (fast, exact))
     assert merged.features.shape == (1, 40, 768)
     assert F.cosine_similarity(merged.embedding, whole.embedding) > 0.9
-    assert sum(p.numel() for p in fast.tower.model.weights.values()) < 100e6
+    assert not any(
+        "text" in name for name in [*fast.tower.model.weights, *fast.tower.model.linears]
+    )
 
 
 def test_real_detector_finds_the_cat_and_nothing_in_a_blank(backbone):

@@ -82,8 +82,15 @@ class DistinctWriter:
         """The usual beams, and samples for a photo that is further from its rivals than this is."""
         writer, model, asked = self.writer, self.writer.model, self.writer.settings
         moved = F.normalize(photo.embedding + _SHIFT * difference.to(writer.device), dim=-1)
-        beams = {"n_best": max(_BEAMS, asked.beams, asked.n_best), "sample": False}
-        samples = {"n_best": _SAMPLES, "sample": True, "temperature": _TEMPERATURE}
+        beams: dict[str, float] = {
+            "n_best": max(_BEAMS, asked.beams, asked.n_best),
+            "sample": False,
+        }
+        samples: dict[str, float] = {
+            "n_best": _SAMPLES,
+            "sample": True,
+            "temperature": _TEMPERATURE,
+        }
         generator = torch.Generator().manual_seed(asked.seed)  # the same wherever the photo comes
         drafts: dict[tuple[int, ...], Hypothesis] = {}
         with writer.computing():

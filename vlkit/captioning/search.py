@@ -13,7 +13,7 @@ from vlkit.settings import Settings
 from vlkit.text.vocabulary import END, PAD, START
 
 # Puts a caption that the length limit cut behind every one that ended of its own accord.
-_CUT_PENALTY = 1e3
+_CUT_PENALTY = 100.0
 _SHRINK_AT = 0.8  # finished images leave the batch once only this share of it is still going
 
 
@@ -62,7 +62,7 @@ def search(
     done = torch.zeros(groups, 1, dtype=torch.bool, device=device)
     # Every beam may end at every step. These hold what it would then say, and its score.
     prefixes: list[Tensor] = []
-    endings = totals.new_full((groups, limit + 1, width), -torch.inf, dtype=torch.float64)
+    endings = totals.new_full((groups, limit + 1, width), -torch.inf)
     past = None
     for length in range(1, limit + 2):
         states, past = model.decode(ids[:, -1:], memory, past)
@@ -84,7 +84,7 @@ def search(
             natural = ended >= torch.cat([totals, ended], dim=1).topk(width).values[:, -1:]
         prefixes.append(ids.new_full((groups, width, length), PAD))
         prefixes[-1][live] = ids.view(len(live), width, -1)
-        scores = (ended / length).double() - _CUT_PENALTY * ~natural
+        scores = ended / length - _CUT_PENALTY * ~natural
         endings[live, length - 1] = scores.masked_fill(done, -torch.inf)
 
         if settings.sample:

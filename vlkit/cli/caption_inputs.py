@@ -30,6 +30,8 @@ def named_paths(paths: list[Path], lists: list[Path]) -> list[Path]:
     if len(named) < len(paths):
         lists = [*lists, Path("-")]
     named += (Path(entry) for path in lists for entry in _entries(path))
+    if lists and not named:
+        raise DataError(f"there are no paths in {', '.join(map(str, lists))}")
     if not named:
         raise DataError("name some images, a folder, a --list or a --dataset")
     if not any(map(os.path.exists, named)):

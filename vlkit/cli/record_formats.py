@@ -23,8 +23,8 @@ class Unfamiliar(Exception):
 class JsonLines:
     opening = separator = closing = ""
 
-    def __init__(self, key: str) -> None:
-        self.key = key  # every line starts with it
+    def __init__(self, key: str, *others: str) -> None:
+        self.key, self.others = key, others  # every line starts with `key`, and has the others
 
     def check(self, images: Iterable[str]) -> None:
         """Refuse, before any work, images that the format cannot name."""
@@ -44,7 +44,8 @@ class JsonLines:
                 record, start = None, f'{{"{self.key}"'
                 if not line.endswith("\n") and line[: len(start)] == start[: len(line)]:
                     return
-            if not isinstance(record, dict) or not isinstance(record.get(self.key), str):
+            is_named = isinstance(record, dict) and isinstance(record.get(self.key), str)
+            if not (is_named and all(key in record for key in self.others)):
                 raise Unfamiliar(number)
             yield line.rstrip() + "\n", record
 
@@ -53,7 +54,7 @@ class ImageFolder(JsonLines):
     """The `metadata.jsonl` of a `datasets` imagefolder."""
 
     def __init__(self, folder: Path) -> None:
-        super().__init__("file_name")
+        super().__init__("file_name", "text")
         self.folder = os.path.abspath(folder)
 
     def check(self, images: Iterable[str]) -> None:
@@ -69,9 +70,7 @@ class ImageFolder(JsonLines):
         return super().entry({"file_name": name, "text": record["caption"], **rest})
 
     def read(self, lines: Iterable[str]) -> Iterator[tuple[str, Record]]:
-        for number, (entry, row) in enumerate(super().read(lines), 1):
-            if "text" not in row:
-                raise Unfamiliar(number)
+        for entry, row in super().read(lines):
             image = os.path.join(self.folder, row["file_name"])
             yield entry, row | {"image": image, "caption": row["text"]}
 
@@ -82,7 +81,7 @@ class CocoResults(JsonLines):
     opening, separator, closing = "[\n", ",", "]\n"
 
     def __init__(self) -> None:
-        super().__init__("image")
+        super().__init__("image", "image_id")
 
     def check(self, images: Iterable[str]) -> None:
         owners: dict[int | str, str] = {}

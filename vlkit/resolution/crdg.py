@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from vlkit.attention import attention_for
 from vlkit.errors import ModelError
 from vlkit.hub import fetch, load_weights, loading, loading_quietly, pin
 from vlkit.model_folder import write_weights
@@ -28,8 +29,7 @@ class Crdg(nn.Module):
         folder = fetch(config.language_model, config.revision)
         name, revision = pin(config.language_model, folder)
         self.config = config.model_copy(update={"language_model": name, "revision": revision})
-        # On a CPU, plain matrix products beat the fused kernel in bfloat16.
-        attention = "eager" if (device.type, dtype) == ("cpu", torch.bfloat16) else None
+        attention = attention_for(device, dtype)
         with loading_quietly(name):
             base = load_weights(
                 AutoModelForCausalLM, folder, dtype=dtype, attn_implementation=attention

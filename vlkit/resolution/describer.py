@@ -1,5 +1,6 @@
 """Reading a dialogue with the CRDG: finding its mentions, and describing what each refers to."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,11 +15,13 @@ from vlkit.resolution.mention_finder import mentions_in
 from vlkit.resolution.prompt import DESCRIPTION_TOKENS, Block, Line, normalise
 from vlkit.resolution.token_tree import TokenTree
 from vlkit.resolution.wording import with_negation
+from vlkit.text.english import content_words
 
 # A description may use these and the chat's own tokens, so it cannot bring in a thing that only
 # the training data had.
 _GLUE = "the a an one ones with without and or that is has not in on of two"
-_DRAFT_TOKENS = 6
+_DRAFT_TOKENS = 8
+_REMEMBERED = 8
 _BRANCHES_AT_ONCE = 32
 
 
@@ -26,7 +29,7 @@ _BRANCHES_AT_ONCE = 32
 class _Branch:
     question: list[int]
     fork: int
-    source: list[int]  # the chat so far and then the mention, to copy from
+    source: list[int]  # the chat so far, the mention and earlier descriptions, to copy from
     allowed: Tensor
     draft: list[int]
     written: list[int] = field(default_factory=list)
@@ -39,6 +42,7 @@ class Describer:
         self.crdg, self.prompter = crdg, crdg.prompter
         self.block = Block()
         self._cache: Any = None
+        self._written: deque[list[int]] = deque(maxlen=_REMEMBERED)  # descriptions, to draft from
 
     def skip(self, turns: Iterable[Turn]) -> None:
         """Take turns in as context without running the model."""
@@ -84,6 +88,7 @@ class Describer:
             self._write(TokenTree(trunk.ids), runnable[start : start + _BRANCHES_AT_ONCE], cache)
             cache.crop(len(trunk.ids) - cache.get_seq_length())
 
+        self._written.extend(branch.written for branch in runnable)
         described: dict[int, list[Mention]] = {index: [] for index in new}
         for (index, mention), branch in zip(asked, branches, strict=True):
             written = self.prompter.decode(branch.written) if branch else ""
@@ -101,7 +106,11 @@ class Describer:
         words = prompter.encode_words(turn.words_at(mention))
         source = [*(token for line in lines for token in line.ids), *words, prompter.end]
         allowed = torch.tensor(sorted({*source, *prompter.fixed(f" {_GLUE}")}))
-        return _Branch(question, fork, source, allowed.to(self.crdg.model.device), draft=words)
+        # A pronoun's description is mostly the last one, and others are mostly their own words.
+        is_pronoun = not content_words(turn.words_at(mention))
+        draft = self._written[-1] if is_pronoun and self._written else words
+        source += (token for ids in [*self._written, draft] for token in [*ids, prompter.end])
+        return _Branch(question, fork, source, allowed.to(self.crdg.model.device), draft)
 
     def _write(self, tree: TokenTree, branches: list[_Branch], cache: Any) -> None:
         """Greedy decoding. A pass also checks a draft copied from the chat, so few are needed."""

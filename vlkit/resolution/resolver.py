@@ -10,6 +10,7 @@ from vlkit.data.dialogue import Dialogue
 from vlkit.errors import DataError
 from vlkit.hardware import choose_device
 from vlkit.model_folder import copy_model, locate, read_config
+from vlkit.packing import pack_linears
 from vlkit.resolution.config import KIND, ResolverConfig
 from vlkit.resolution.conversation import Conversation, Images
 from vlkit.resolution.crdg import Crdg
@@ -45,6 +46,7 @@ class Resolver:
         linker = Linker().load(folder) if method == "memory" else None
         # In float32, a turn gets the same answer live, in a file, and whatever follows it.
         crdg = Crdg(config.crdg, hardware, torch.float32).load(folder).merged()
+        pack_linears(crdg.model.base_model)
         checkpoint = config.backbone.fetch()
         encoders = (
             TextEncoder.repeatable(checkpoint, hardware),

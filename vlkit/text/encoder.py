@@ -10,9 +10,11 @@ import torch.nn.functional as F
 from cachetools import LRUCache
 from torch import Tensor
 
+from vlkit.attention import attention_for
 from vlkit.checkpoint import Checkpoint
 from vlkit.hardware import has_fast_bfloat16
 from vlkit.hub import load_weights, loading_quietly
+from vlkit.packing import pack_linears
 
 _CACHED_TEXTS = 20_000
 
@@ -78,8 +80,9 @@ class TextEncoder:
             both.text_config.projection_dim = both.projection_dim  # the tower's own may be stale
         name = {"clip": "CLIPTextModelWithProjection", "siglip": "SiglipTextModel"}
         model_class = getattr(transformers, name.get(self.checkpoint.family, "Siglip2TextModel"))
-        model = load_weights(model_class, folder, config=both.text_config, dtype=self.dtype)
-        model.to(self.device)
+        how = {"dtype": self.dtype, "attn_implementation": attention_for(self.device, self.dtype)}
+        model = load_weights(model_class, folder, config=both.text_config, **how)
+        pack_linears(model.to(self.device))
         tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
         def embed(texts: list[str]) -> Tensor:

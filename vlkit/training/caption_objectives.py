@@ -140,13 +140,13 @@ class CaptionObjective(Objective):
         return losses
 
     def validate(self) -> float | None:
-        """CIDEr-D under the default search."""
+        """CIDEr-D, with a narrow beam, which is enough to choose an epoch by."""
         if (photos := self.corpus.validation) is None:
             return None
 
         def write(batch: Sequence[int]) -> list[str]:
             regions = self._prepared(photos.read(batch))
-            found = write_captions(self.model, self.grammar, regions, SearchSettings())
+            found = write_captions(self.model, self.grammar, regions, SearchSettings(beams=3))
             return [" ".join(self.model.vocabulary.decode(best.ids)) for best, *_ in found]
 
         written = map_across_processes(write, range(len(photos)), batch_size=64)

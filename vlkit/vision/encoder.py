@@ -43,8 +43,7 @@ class ImageEncoder:
             if self._tower is None:
                 family = self.checkpoint.family
                 with (loading if family == "siglip" else loading_quietly)(self.checkpoint.name):
-                    self._tower = TOWERS[family](self.checkpoint, self.dtype)
-                self._tower.model.to(self.device)
+                    self._tower = TOWERS[family](self.checkpoint, self.device, self.dtype)
             return self._tower
 
     @property

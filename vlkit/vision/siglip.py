@@ -5,7 +5,9 @@ captioner the import of transformers, which takes longer than everything else th
 """
 
 import json
+import re
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -15,10 +17,14 @@ from torch import Tensor
 
 from vlkit.attention import attend
 from vlkit.errors import ModelError
+from vlkit.packing import FrozenLinear
 from vlkit.vision.token_merging import boxes_of, merge, patch_moments
 
 _PREFIX = "vision_model."
+_LINEAR = re.compile(r"(.*(?:_proj|fc[12]))\.weight")
 _GELUS = {"gelu_pytorch_tanh": "tanh", "gelu": "none"}
+
+Part = TypeVar("Part")
 
 
 class _Config(BaseModel):
@@ -32,7 +38,7 @@ class _Config(BaseModel):
 
 
 class Siglip:
-    def __init__(self, folder: Path, dtype: torch.dtype) -> None:
+    def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
         fields = json.loads((folder / "config.json").read_bytes()).get("vision_config", {})
         self.config, self.folder = _Config.model_validate(fields), folder
         if self.config.hidden_act not in _GELUS:
@@ -41,18 +47,13 @@ class Siglip:
         for path in sorted(folder.glob("model*.safetensors")):
             with safe_open(path, "pt") as file:
                 for name in (name for name in file.keys() if name.startswith(_PREFIX)):
-                    self.weights[name.removeprefix(_PREFIX)] = file.get_tensor(name).to(dtype)
-        self._is_packed = False
-
-    def to(self, device: torch.device) -> None:
-        self.weights = {name: weight.to(device) for name, weight in self.weights.items()}
-        dtype = self._weight("head.probe").dtype
-        # oneDNN would lay each matrix out anew for every product, and could not fuse the GELU.
-        if (device.type, dtype) == ("cpu", torch.bfloat16) and torch.backends.mkldnn.is_available():
-            self._is_packed = True
-            for name, weight in self.weights.items():
-                if name.startswith("encoder.") and weight.ndim == 2:
-                    self.weights[name] = torch.ops.mkldnn._reorder_linear_weight(weight)
+                    weight = file.get_tensor(name).to(device, dtype)
+                    self.weights[name.removeprefix(_PREFIX)] = weight
+        self.linears: dict[str, FrozenLinear] = {}
+        for name in [match[1] for name in self.weights if (match := _LINEAR.fullmatch(name))]:
+            gelu = _GELUS[self.config.hidden_act] if name.endswith("fc1") else ""
+            self.linears[name] = FrozenLinear(*self._pair(name), gelu)
+            del self.weights[f"{name}.weight"]
 
     def __call__(self, pixels: Tensor, count: int | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """The embedding, the tokens and their boxes: about `count` of them, or one a patch."""
@@ -96,15 +97,11 @@ class Siglip:
         )
 
     def _mlp(self, name: str, tokens: Tensor) -> Tensor:
-        hidden = self._linear(f"{name}.fc1", tokens, _GELUS[self.config.hidden_act])
-        return self._linear(f"{name}.fc2", hidden)
+        return self._linear(f"{name}.fc2", self._linear(f"{name}.fc1", tokens))
 
-    def _linear(self, name: str, tokens: Tensor, gelu: str = "") -> Tensor:
-        if self._is_packed:
-            fused = torch.ops.mkldnn._linear_pointwise
-            return fused(tokens, *self._pair(name), "gelu" if gelu else "none", [], gelu)
-        output = F.linear(tokens, *self._pair(name))
-        return F.gelu(output, approximate=gelu) if gelu else output
+    def _linear(self, name: str, tokens: Tensor) -> Tensor:
+        output: Tensor = self._found(self.linears, name)(tokens)
+        return output
 
     def _norm(self, name: str, tokens: Tensor) -> Tensor:
         return F.layer_norm(
@@ -115,6 +112,9 @@ class Siglip:
         return self._weight(f"{name}.weight"), self._weight(f"{name}.bias")
 
     def _weight(self, name: str) -> Tensor:
-        if name not in self.weights:
+        return self._found(self.weights, name)
+
+    def _found(self, parts: dict[str, Part], name: str) -> Part:
+        if name not in parts:
             raise ModelError(f"the model in {self.folder} lacks weights, such as {name}")
-        return self.weights[name]
+        return parts[name]

@@ -20,7 +20,9 @@ class ImageTower(ABC):
     preprocessing: Preprocessing
 
     @abstractmethod
-    def __init__(self, checkpoint: Checkpoint, dtype: torch.dtype) -> None: ...
+    def __init__(
+        self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype
+    ) -> None: ...
 
     def view(self, image: Image.Image) -> View:
         return self.preprocessing.view(image)
@@ -39,8 +41,8 @@ class ImageTower(ABC):
 
 
 class SiglipTower(ImageTower):
-    def __init__(self, checkpoint: Checkpoint, dtype: torch.dtype) -> None:
-        self.model = Siglip(checkpoint.folder, dtype)
+    def __init__(self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> None:
+        self.model = Siglip(checkpoint.folder, device, dtype)
         self.preprocessing = Preprocessing.of_siglip(checkpoint.folder)
 
     def exact(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
@@ -54,10 +56,10 @@ class SiglipTower(ImageTower):
 class NaflexTower(ImageTower):
     """SigLIP 2's variable-shape models, which size each image to a budget of patches."""
 
-    def __init__(self, checkpoint: Checkpoint, dtype: torch.dtype) -> None:
+    def __init__(self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> None:
         from transformers import Siglip2ImageProcessorPil, Siglip2VisionModel
 
-        self.model = load_weights(Siglip2VisionModel, checkpoint.folder, dtype=dtype)
+        self.model = load_weights(Siglip2VisionModel, checkpoint.folder, dtype=dtype).to(device)
         self.processor: Any = Siglip2ImageProcessorPil.from_pretrained(checkpoint.folder)
         side = self.processor.patch_size * int(self.processor.max_num_patches**0.5)
         colours = tuple(self.processor.image_mean), tuple(self.processor.image_std)
@@ -84,14 +86,14 @@ class NaflexTower(ImageTower):
 
 
 class ClipTower(ImageTower):
-    def __init__(self, checkpoint: Checkpoint, dtype: torch.dtype) -> None:
+    def __init__(self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> None:
         from transformers import CLIPConfig, CLIPImageProcessorPil, CLIPVisionModelWithProjection
 
         both: Any = CLIPConfig.from_pretrained(checkpoint.folder)
         both.vision_config.projection_dim = both.projection_dim  # the tower's own may be stale
         self.model = load_weights(
             CLIPVisionModelWithProjection, checkpoint.folder, config=both.vision_config, dtype=dtype
-        )
+        ).to(device)
         processor = CLIPImageProcessorPil.from_pretrained(checkpoint.folder)
         self.preprocessing = Preprocessing.of_transformers(processor)
 
@@ -101,9 +103,9 @@ class ClipTower(ImageTower):
 
 
 class OpenClipTower(ImageTower):
-    def __init__(self, checkpoint: Checkpoint, dtype: torch.dtype) -> None:
+    def __init__(self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> None:
         # open_clip builds both towers at once, so the text tower is dropped straight away.
-        self.model = checkpoint.open_clip_model().visual.to(dtype)
+        self.model = checkpoint.open_clip_model().visual.to(device, dtype)
         self.preprocessing = Preprocessing.of_open_clip(self.model.preprocess_cfg)
 
     def exact(self, pixels: Tensor) -> tuple[Tensor, Tensor]:

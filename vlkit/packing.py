@@ -1,0 +1,44 @@
+"""Frozen linear layers whose weights are laid out once for oneDNN, PyTorch's CPU back end.
+
+A plain layer has its matrix laid out anew for every product, which is most of the work for a few
+tokens. These are the operators that `torch.compile` would choose, without its minute of compiling.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vlkit.hardware import has_fast_bfloat16
+
+
+class FrozenLinear(nn.Module):
+    """Stays on its weight's device. `gelu` names an approximation of the GELU to apply after."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, gelu: str = "") -> None:
+        super().__init__()
+        self.is_packed, self.gelu = _can_pack(weight), gelu
+        self.offset = None if bias is None else bias.detach().clone()
+        self.matrix = weight.detach()
+        if self.is_packed:
+            self.matrix = torch.ops.mkldnn._reorder_linear_weight(self.matrix)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if self.is_packed:
+            fused = "gelu" if self.gelu else "none", list[float](), self.gelu
+            return torch.ops.mkldnn._linear_pointwise(inputs, self.matrix, self.offset, *fused)
+        output = F.linear(inputs, self.matrix, self.offset)
+        return F.gelu(output, approximate=self.gelu) if self.gelu else output
+
+
+def pack_linears(model: nn.Module) -> None:
+    """For a model that will only run from now on, and only where it is."""
+    for name in [name for name, part in model.named_modules() if type(part) is nn.Linear]:
+        part = model.get_submodule(name)
+        if isinstance(part, nn.Linear) and _can_pack(part.weight):
+            model.set_submodule(name, FrozenLinear(part.weight, part.bias))
+
+
+def _can_pack(weight: Tensor) -> bool:
+    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    is_native = weight.dtype == torch.float32 or has_fast_bfloat16(weight.device)
+    return weight.is_cpu and is_x86 and is_native and torch.backends.mkldnn.is_available()

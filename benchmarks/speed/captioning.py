@@ -10,6 +10,7 @@ from PIL import Image
 
 from benchmarks.speed.timing import DTYPE, compare
 from vlkit import Captioner
+from vlkit.captioning.search import search
 from vlkit.captioning.transformers_writer import DEFAULT_PROMPT
 from vlkit.hub import fetch, load_weights
 
@@ -84,15 +85,21 @@ def time_captioning(photos: list[Path]) -> None:
     }
     bart = transformers.BartForConditionalGeneration(transformers.BartConfig(**sizes))
     bart.to(DTYPE).eval()
-    memory = torch.randn(len(regions), 1 + regions.mask.shape[1] + parts.concepts, parts.width)
+    model, guidance = writer.model, writer.model.guidance(regions)
+    tokens, bias = model.encoded(regions)
 
     def generate() -> None:
-        encoded = transformers.modeling_outputs.BaseModelOutput(memory.to(DTYPE))
+        encoded = transformers.modeling_outputs.BaseModelOutput(tokens.to(DTYPE))
         bart.generate(encoder_outputs=encoded, **same)
 
-    jobs = lambda: writer.write_regions(regions), generate
+    def decode() -> None:
+        with writer.computing():
+            search(
+                model, writer.grammar, model.remember(tokens, bias), writer.settings, None, guidance
+            )
+
     peer = "`generate` on a BART decoder of that size"
-    compare("The whole head, from regions", peer, *jobs, (len(regions),) * 2)
+    compare("The decoder alone", peer, decode, generate, (len(regions),) * 2)
 
 
 def _enlarged(path: Path, folder: Path) -> Path:

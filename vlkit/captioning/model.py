@@ -71,10 +71,17 @@ class CaptionModel(nn.Module):
         self.dropout = nn.Dropout(parts.dropout)
 
     def encode(self, regions: Regions) -> Memory:
+        return self.remember(*self.encoded(regions))
+
+    def encoded(self, regions: Regions) -> tuple[Tensor, Tensor]:
+        """The regions' and the concept words' tokens, and the bias on the attention each gets."""
         tokens, bias = self.encoder(regions)
         if self.concepts is not None:
             concepts = self.concepts(self.encoder.standardise(regions.embedding), self.words)
             tokens, bias = torch.cat([tokens, concepts], 1), F.pad(bias, (0, concepts.shape[1]))
+        return tokens, bias
+
+    def remember(self, tokens: Tensor, bias: Tensor) -> Memory:
         layers = [layer.cross_attention.remember(tokens) for layer in self._decoder_layers]
         return Memory(layers, bias[:, None, None])
 

@@ -54,6 +54,7 @@ class Siglip:
             gelu = _GELUS[self.config.hidden_act] if name.endswith("fc1") else ""
             self.linears[name] = FrozenLinear(*self._pair(name), gelu)
             del self.weights[f"{name}.weight"]
+        self._weight("head.probe")  # a folder with no tower in it says so now
 
     def __call__(self, pixels: Tensor, count: int | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """The embedding, the tokens and their boxes: about `count` of them, or one a patch."""

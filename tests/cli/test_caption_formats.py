@@ -3,13 +3,16 @@ import io
 import json
 import os
 import sys
+from types import SimpleNamespace
 
+import accelerate
 import datasets
 import pytest
 from PIL import Image
 
 from tests.samples import launch, shape
 from vlkit import Captioner
+from vlkit.training import processes
 
 COLOURS = {"a.png": "red", "b.png": "green", "é/c.png": "blue"}
 
@@ -69,6 +72,9 @@ def test_coco_results_load_in_pycocotools(caption, tmp_path):
     assert "red" in COCO("gold.json").loadRes("results.json").imgToAnns[42][0]["caption"]
     shape("red").save("7.png")
     assert "share an image_id" in caption(*names, "7.png", "--format", "coco").err
+    resumed = caption("7.png", "--format", "coco", "-o", "results.json", "--resume")
+    assert "share an image_id" in resumed.err
+    assert len(json.loads((tmp_path / "results.json").read_text())) == 2
 
 
 @pytest.mark.parametrize("format", ["jsonl", "csv", "coco", "imagefolder"])
@@ -81,8 +87,9 @@ def test_a_file_cut_at_any_byte_resumes_to_the_whole(caption, tmp_path, format):
         assert caption(*arguments, "--resume").code == 0 and out.read_bytes() == whole, size
     out.write_bytes(edited := whole.replace(b"A red", b"My own"))
     assert caption(*arguments, "--resume").code == 0 and out.read_bytes() == edited
-    out.write_text("my, notes\n")
-    assert caption(*arguments, "--resume").code == 2 and out.read_text() == "my, notes\n"
+    for foreign in ["my, notes\n", '"my", notes', '{"file_name": "a.png", "text": null}\n']:
+        out.write_text(foreign)
+        assert caption(*arguments, "--resume").code == 2 and out.read_text() == foreign
 
 
 @pytest.mark.parametrize(
@@ -109,7 +116,7 @@ def test_a_data_set_goes_in(caption, photos, tmp_path, form, monkeypatch):
     (rows.save_to_disk if form == "saved" else rows.to_parquet)(form)
     *good, bad = caption("--dataset", form, "--format", "jsonl").records
     assert colours(good) == list(COLOURS.values())
-    assert bad == {"image": "train/3", "error": "the file is empty"}
+    assert bad == {"image": f"{form}/train/3", "error": "the file is empty"}
     assert "only train" in caption("--dataset", form, "--split", "test").err
     assert "photo, label" in caption("--dataset", form, "--column", "image").err
 
@@ -147,6 +154,14 @@ def test_each_folder_is_a_group_for_distinct_captions_also_on_resuming(caption, 
     assert groups[-2:] == [([b], [a, b]), ([c], [c])]
     caption(a, c, "--distinct")
     assert groups[-1] == ([a, c], [a, c])
+
+
+def test_processes_that_did_not_join_refuse_to_write_a_part(caption, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    monkeypatch.setattr(processes, "join_processes", lambda device: "mps")
+    monkeypatch.setattr(accelerate, "PartialState", lambda: SimpleNamespace(num_processes=1))
+    assert "could not join on mps" in caption("photos").err
+    assert "use --list" in caption("-").err
 
 
 def test_three_processes_write_what_one_does(vlkit, tiny_captioner, shapes, tmp_path):

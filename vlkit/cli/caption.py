@@ -16,6 +16,7 @@ from vlkit.cli.caption_inputs import Inputs
 from vlkit.cli.caption_report import CaptionReport
 from vlkit.cli.output import Output
 from vlkit.cli.sidecars import Sidecars
+from vlkit.cli.team import Team
 from vlkit.errors import DataError, some_of
 
 if TYPE_CHECKING:
@@ -94,7 +95,6 @@ def caption(
         destination.format.check(inputs.groups)
 
     from vlkit.captioning.captioner import Captioner
-    from vlkit.cli.team import Team
 
     terminal.allow_large_images()
     team = Team(device)

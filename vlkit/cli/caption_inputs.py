@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from vlkit.cli.team import launched_processes
 from vlkit.data.text_files import decode_text, read_text
 from vlkit.errors import DataError
 from vlkit.vision.files import find_images
@@ -41,6 +42,8 @@ def named_paths(paths: list[Path], lists: list[Path]) -> list[Path]:
 
 def _entries(path: Path) -> Iterator[str]:
     if str(path) == "-":
+        if launched_processes() > 1:
+            raise DataError("several processes cannot share standard input; use --list FILE")
         text = decode_text(sys.stdin.buffer, "the list of paths on standard input")
     else:
         text = read_text(path)
@@ -59,14 +62,16 @@ def from_paths(paths: list[Path]) -> Inputs:
 
 
 def from_dataset(name: str, split: str | None, column: str | None) -> Inputs:
-    """A row is named by its split and its number, and each split is a group."""
+    """Each split is a group. A row's name is whole, so that one file can hold many data sets."""
     from vlkit.data.image_datasets import open_image_dataset
 
     parts = open_image_dataset(name, split, column)
 
+    source = name.rstrip("/") + (f":{column}" if column else "")
+
     def load(row: str) -> "ImageSource":
-        part, _, number = row.rpartition("/")
+        _, part, number = row.rsplit("/", 2)
         return parts[part].image(int(number))
 
-    rows = {f"{part}/{number}": part for part, own in parts.items() for number in range(len(own))}
+    rows = {f"{source}/{part}/{n}": part for part, own in parts.items() for n in range(len(own))}
     return Inputs(rows, load)

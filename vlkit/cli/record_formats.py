@@ -71,6 +71,8 @@ class ImageFolder(JsonLines):
 
     def read(self, lines: Iterable[str]) -> Iterator[tuple[str, Record]]:
         for entry, row in super().read(lines):
+            if not (isinstance(row["text"], str) and row["text"].strip()):
+                raise DataError(f"{row['file_name']} has a row but no text; delete that row first")
             image = os.path.join(self.folder, row["file_name"])
             yield entry, row | {"image": image, "caption": row["text"]}
 
@@ -82,11 +84,12 @@ class CocoResults(JsonLines):
 
     def __init__(self) -> None:
         super().__init__("image", "image_id")
+        self._owners: dict[int | str, str] = {}
 
     def check(self, images: Iterable[str]) -> None:
-        owners: dict[int | str, str] = {}
         for image in images:
-            if (other := owners.setdefault(_image_id(image), image)) != image:
+            other = self._owners.setdefault(_image_id(image), image)
+            if os.path.abspath(other) != os.path.abspath(image):
                 raise DataError(f"{other} and {image} would share an image_id; use another format")
 
     def entry(self, record: Record) -> str | None:
@@ -95,7 +98,10 @@ class CocoResults(JsonLines):
         return super().entry(record | {"image_id": _image_id(record["image"])})
 
     def read(self, lines: Iterable[str]) -> Iterator[tuple[str, Record]]:
-        return super().read("" if line.strip() in "[]" else line.lstrip(",") for line in lines)
+        entries = ("" if line.strip() in "[]" else line.lstrip(",") for line in lines)
+        for entry, record in super().read(entries):
+            self.check([record["image"]])
+            yield entry, record
 
 
 class Csv(JsonLines):
@@ -106,6 +112,10 @@ class Csv(JsonLines):
 
     def __init__(self) -> None:
         super().__init__("image")
+
+    def check(self, images: Iterable[str]) -> None:
+        if name := next((image for image in images if re.search("[\ud800-\udfff]", image)), None):
+            raise DataError(f"{name}: CSV cannot hold a name that is not UTF-8; use JSON Lines")
 
     def entry(self, record: Record) -> str | None:
         # "./" leaves a path as good as it was. Other text gets the spreadsheets' own mark.
@@ -118,7 +128,8 @@ class Csv(JsonLines):
         return _csv_line(cells)
 
     def read(self, lines: Iterable[str]) -> Iterator[tuple[str, Record]]:
-        reader = csv.reader(filter(self._is_whole, lines), strict=True)
+        whole = (line for index, line in enumerate(lines) if not self._was_cut(line, index == 0))
+        reader = csv.reader(whole, strict=True)
         try:
             if next(reader, self.columns) != self.columns:
                 raise Unfamiliar(1)
@@ -133,11 +144,14 @@ class Csv(JsonLines):
         except (csv.Error, ValueError) as error:
             raise Unfamiliar(reader.line_num) from error
 
-    def _is_whole(self, line: str) -> bool:
-        """False for a header that a kill cut short, or a row of ours that lacks a quote or cell."""
-        if line.endswith("\n") or not line.startswith('"'):
-            return line == self.opening or not self.opening.startswith(line)
-        return line.count('"') % 2 == 0 and len(next(csv.reader([line]))) >= len(self.columns)
+    def _was_cut(self, line: str, is_header: bool) -> bool:
+        """By a kill. Our rows begin with a quote, and one that was cut lacks a quote or a cell."""
+        if line.endswith("\n"):
+            return False
+        if is_header:
+            return self.opening.startswith(line)
+        is_short = line.count('"') % 2 or len(next(csv.reader([line]))) < len(self.columns)
+        return line.startswith('"') and bool(is_short)
 
 
 def json_line(record: Record) -> str:

@@ -13,16 +13,27 @@ Result = TypeVar("Result")
 _AT_ONCE = 128  # results that each process has ready when they meet
 
 
+def launched_processes() -> int:
+    return int(os.environ.get("WORLD_SIZE") or 1)
+
+
 class Team:
     """With no launcher it is this process alone, and accelerate, slow to import, stays unloaded."""
 
     def __init__(self, device: str | None) -> None:
-        self.size, self.rank = int(os.environ.get("WORLD_SIZE", 1)), 0
-        self.device = device
+        self.size, self.rank, self.device = launched_processes(), 0, device
         if self.size > 1:
+            from accelerate import PartialState
+
             from vlkit.training.processes import join_processes
 
-            self.rank, self.device = int(os.environ.get("RANK", 0)), str(join_processes(device))
+            self.device, state = str(join_processes(device)), PartialState()
+            if state.num_processes != self.size:
+                raise DataError(
+                    f"WORLD_SIZE is {self.size}, but that many processes could not join on "
+                    f"{self.device}; unset it, or launch with torchrun and --device cpu or cuda"
+                )
+            self.rank = state.process_index
         self.is_leader = self.rank == 0
 
     def _gather(self, own: Item) -> list[Item]:

@@ -56,8 +56,8 @@ class ImageEncoder:
     def view(self, source: ImageSource) -> View:
         """Decode and resize an image. This is the part that can run on other threads."""
         size = self.tower.preprocessing
-        # Half as much again as the model's input leaves its own resampling filter something to do.
-        return self.tower.view(open_image(source, min_side=3 * max(size.height, size.width) // 2))
+        # Twice the model's input leaves its own resampling filter something to do.
+        return self.tower.view(open_image(source, min_side=2 * max(size.height, size.width)))
 
     def encode(self, views: Sequence[View]) -> Regions:
         same_shape = groupby(views, key=lambda view: view.pixels.shape)

@@ -125,7 +125,8 @@ def tables(results: dict[str, list[dict]], references: list[list[str]]) -> str:
             for values in ([one[key] for one in own] for key in [*COLUMNS, "validation"])
         ]
         gain = paired_bootstrap(pooled[row], pooled[ORT], CaptionScores.from_sum)[-1]
-        test = "" if row == ORT else f"{gain.difference:+.3f} (p {gain.p_value:.2f})"
+        p = "< 0.01" if gain.p_value < 0.005 else f"{gain.p_value:.2f}"
+        test = "" if row == ORT else f"{gain.difference:+.3f} (p {p})"
         varied = ", ".join(
             f"{key} {np.mean([one['spreads'][key] for one in own]):.2f}"
             for key in own[0]["spreads"]

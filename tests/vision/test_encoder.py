@@ -111,9 +111,9 @@ def test_real_merged_embedding_stays_close_and_loads_no_text_tower(captioner):
     merged, whole = (encoder.encode([encoder.view(CAT)]) for encoder in (fast, exact))
     assert merged.features.shape == (1, 40, 768)
     assert F.cosine_similarity(merged.embedding, whole.embedding) > 0.9
-    assert not any(
-        "text" in name for name in [*fast.tower.model.weights, *fast.tower.model.linears]
-    )
+    tower = fast.tower.model
+    held = [*tower.weights.values(), *(linear.matrix for linear in tower.linears.values())]
+    assert sum(weight.numel() for weight in held) < 100e6
 
 
 def test_real_detector_finds_the_cat_and_nothing_in_a_blank(backbone):

@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vlkit.captioning.kinds import BLANK
+from vlkit.captioning.listener import recognition
 from vlkit.captioning.relation_writer import RelationWriter
 from vlkit.captioning.results import Caption
-from vlkit.captioning.search import Hypothesis, search
+from vlkit.captioning.search import Hypothesis, SearchSettings, search
 from vlkit.captioning.writing import reranked
 from vlkit.errors import ImageError
 from vlkit.text.encoder import TextEncoder
@@ -76,40 +77,34 @@ class DistinctWriter:
         )
         likeness, rivals = likeness[likeness.isfinite()], self.group[nearest[likeness.isfinite()]]
         typical = (10 * likeness).softmax(dim=0) @ rivals if len(rivals) else own
-        return self._judged(self._drafts(photo, own - typical), torch.cat([own[None], rivals]))
+        return self._judged(self._drafts(photo, own - typical), own, rivals)
 
     def _drafts(self, photo: Regions, difference: Tensor) -> list[Hypothesis]:
         """The usual beams, and samples for a photo that is further from its rivals than this is."""
         writer, model, asked = self.writer, self.writer.model, self.writer.settings
         moved = F.normalize(photo.embedding + _SHIFT * difference.to(writer.device), dim=-1)
-        beams: dict[str, float] = {
-            "n_best": max(_BEAMS, asked.beams, asked.n_best),
-            "sample": False,
-        }
-        samples: dict[str, float] = {
-            "n_best": _SAMPLES,
-            "sample": True,
-            "temperature": _TEMPERATURE,
-        }
+        width = max(_BEAMS, asked.beams, asked.n_best)
+        beams = SearchSettings(n_best=width, max_words=asked.max_words)
+        samples = SearchSettings(
+            sample=True, n_best=_SAMPLES, temperature=_TEMPERATURE, max_words=asked.max_words
+        )
         generator = torch.Generator().manual_seed(asked.seed)  # the same wherever the photo comes
         drafts: dict[tuple[int, ...], Hypothesis] = {}
         with writer.computing():
             guidance = model.guidance(photo)  # from the photo as it is, to keep the drafts true
-            for seen, how in [(photo, beams), (replace(photo, embedding=moved), samples)]:
-                settings, memory = asked.model_copy(update=how), model.encode(seen)
-                for draft in search(model, writer.grammar, memory, settings, generator, guidance)[
-                    0
-                ]:
+            for seen, settings in [(photo, beams), (replace(photo, embedding=moved), samples)]:
+                memory = model.encode(seen)
+                (found,) = search(model, writer.grammar, memory, settings, generator, guidance)
+                for draft in found:
                     drafts.setdefault(tuple(draft.ids), draft)
         return list(drafts.values())
 
-    def _judged(self, drafts: list[Hypothesis], images: Tensor) -> list[Hypothesis]:
-        """The photo is the first of `images`. The student spares the text tower most drafts."""
+    def _judged(self, drafts: list[Hypothesis], own: Tensor, rivals: Tensor) -> list[Hypothesis]:
+        """The student spares the text tower most drafts."""
         model, wanted = self.writer.model, self.writer.settings.n_best
 
         def ranked(drafts: list[Hypothesis], heard: Tensor) -> list[Hypothesis]:
-            found = (_SHARPNESS * heard.cpu() @ images.T).log_softmax(dim=1)[:, 0]
-            return reranked(drafts, _WEIGHT * (found - found.max()))
+            return reranked(drafts, recognition(heard.cpu(), own, rivals, _SHARPNESS), _WEIGHT)
 
         if not drafts:
             return []

@@ -13,11 +13,13 @@ _SHARPNESS = 100.0  # from a cosine to a logit, about as the backbones were trai
 _WIDTH, _HEADS, _LAYERS, _WORD_SIZE = 256, 4, 2, 64
 
 
-def recognition(texts: Tensor, own: Tensor, rivals: Tensor) -> Tensor:
+def recognition(
+    texts: Tensor, own: Tensor, rivals: Tensor, sharpness: float = _SHARPNESS
+) -> Tensor:
     """The log-probability that each text picks out its `own` image from among the `rivals`."""
     with torch.autocast(texts.device.type, enabled=False):
         matches = torch.cat([(texts * own).sum(dim=-1, keepdim=True), texts @ rivals.T], dim=-1)
-        return (_SHARPNESS * matches).log_softmax(dim=-1)[..., 0]
+        return (sharpness * matches).log_softmax(dim=-1)[..., 0]
 
 
 class Listener(nn.Module):

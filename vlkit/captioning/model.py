@@ -108,7 +108,7 @@ class CaptionModel(nn.Module):
         may hold several captions end to end: each begins with START, and sees only itself.
         """
         if past:
-            positions, bias = torch.full_like(ids, past[0].keys.shape[2]), None
+            positions, bias = ids.new_full((1,), past[0].keys.shape[2]), None
         else:
             places = torch.arange(ids.shape[1], device=ids.device)
             starts = (places * (ids == START)).cummax(dim=1).values

@@ -31,14 +31,15 @@ def write_captions(
     images = [image for image, own in enumerate(found) for _ in own]
     heard = model.hear([ids for own in found for ids, _ in own])
     picked = recognition(heard, regions.embedding[images], model.listener.rivals)
-    # Only differences count, so that a score still says how sure the model is of what it sees.
     return [
-        reranked(own, _LISTENER_WEIGHT * (part - part.max()))[: settings.n_best]
+        reranked(own, part, _LISTENER_WEIGHT)[: settings.n_best]
         for own, part in zip(found, picked.split([len(own) for own in found]), strict=True)
     ]
 
 
-def reranked(hypotheses: list[Hypothesis], changes: Tensor) -> list[Hypothesis]:
+def reranked(hypotheses: list[Hypothesis], recognised: Tensor, weight: float) -> list[Hypothesis]:
+    # Only differences count, so that a score still says how sure the model is of what it sees.
+    changes = weight * (recognised - recognised.max())
     pairs = zip(hypotheses, changes.tolist(), strict=True)
     changed = (Hypothesis(ids, score + change) for (ids, score), change in pairs)
     return sorted(changed, key=lambda hypothesis: -hypothesis.score)

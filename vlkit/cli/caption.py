@@ -153,7 +153,7 @@ def _writer_of(format: Format, out: Path | None) -> record_formats.JsonLines | N
 def _write(
     captioner: "Captioner", inputs: Inputs, names: Sequence[str], distinct: bool
 ) -> Iterator[Caption | Failure]:
-    results: Iterable[Caption | Failure] = captioner(map(inputs.load, names))
+    results: Iterable[Caption | Failure]
     if distinct:
         members = defaultdict(list)
         for name, group in inputs.groups.items():
@@ -162,5 +162,7 @@ def _write(
             captioner.distinct(map(inputs.load, own), among=map(inputs.load, members[group]))
             for group, own in groupby(names, inputs.groups.__getitem__)
         )
+    else:
+        results = captioner(map(inputs.load, names))
     for name, result in zip(names, results, strict=True):
         yield replace(result, image=name)

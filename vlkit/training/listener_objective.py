@@ -1,5 +1,6 @@
 """Training the listener to give a caption the embedding that the text tower gives it."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
@@ -61,7 +62,8 @@ class Distillation(Objective):
 
 def _with_rare_words(corpus: Corpus, count: int) -> list[list[str]]:
     """A sample of the captions, each as likely as its rarest word is rare."""
-    uses, captions = corpus.count_words()[0], list(corpus.captions())
+    captions = list(corpus.captions())
+    uses = Counter(word for words in captions for word in words)
     weights = torch.tensor([max(6, min(uses[w] for w in words)) ** -0.5 for words in captions])
     generator = torch.Generator().manual_seed(0)
     chosen = torch.multinomial(weights, min(count, len(captions)), generator=generator)

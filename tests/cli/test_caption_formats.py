@@ -5,7 +5,6 @@ import os
 import sys
 from types import SimpleNamespace
 
-import accelerate
 import datasets
 import pytest
 from PIL import Image
@@ -156,11 +155,12 @@ def test_each_folder_is_a_group_for_distinct_captions_also_on_resuming(caption, 
     assert groups[-1] == ([a, c], [a, c])
 
 
-def test_processes_that_did_not_join_refuse_to_write_a_part(caption, monkeypatch):
+def test_processes_that_did_not_join_refuse_to_work(caption, vlkit, shapes, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "4")
-    monkeypatch.setattr(processes, "join_processes", lambda device: "mps")
-    monkeypatch.setattr(accelerate, "PartialState", lambda: SimpleNamespace(num_processes=1))
-    assert "could not join on mps" in caption("photos").err
+    monkeypatch.setattr(processes, "PartialState", lambda cpu: SimpleNamespace(num_processes=1))
+    assert "could not join" in caption("photos").err
+    assert "could not join" in vlkit("features", "photos").err
+    assert "could not join" in vlkit("train", "captioner", "--data", shapes, "--output", "new").err
     assert "use --list" in caption("-").err
 
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vlkit.cli.team import launched_processes
 from vlkit.data.text_files import decode_text, read_text
 from vlkit.errors import DataError
+from vlkit.launcher import launched_processes
 from vlkit.vision.files import find_images
 
 if TYPE_CHECKING:

@@ -1,20 +1,16 @@
 """The processes that a launcher started for one command. The first of them does all the writing."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import TypeVar
 
 from vlkit.errors import DataError, VlkitError
+from vlkit.launcher import launched_processes
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _AT_ONCE = 128  # results that each process has ready when they meet
-
-
-def launched_processes() -> int:
-    return int(os.environ.get("WORLD_SIZE") or 1)
 
 
 class Team:
@@ -27,13 +23,8 @@ class Team:
 
             from vlkit.training.processes import join_processes
 
-            self.device, state = str(join_processes(device)), PartialState()
-            if state.num_processes != self.size:
-                raise DataError(
-                    f"WORLD_SIZE is {self.size}, but that many processes could not join on "
-                    f"{self.device}; unset it, or launch with torchrun and --device cpu or cuda"
-                )
-            self.rank = state.process_index
+            self.device = str(join_processes(device))
+            self.rank = PartialState().process_index
         self.is_leader = self.rank == 0
 
     def _gather(self, own: Item) -> list[Item]:

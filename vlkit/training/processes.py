@@ -9,7 +9,9 @@ from accelerate import PartialState
 from accelerate.state import AcceleratorState
 from accelerate.utils import gather_object
 
+from vlkit.errors import DataError
 from vlkit.hardware import choose_device
+from vlkit.launcher import launched_processes
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -22,6 +24,11 @@ def join_processes(device: str | None) -> torch.device:
     if chosen.index:
         torch.accelerator.set_device_index(chosen.index)
     state = PartialState(cpu=chosen.type == "cpu")
+    if state.num_processes < (launched := launched_processes()):  # each would do the whole job
+        raise DataError(
+            f"WORLD_SIZE is {launched}, but that many processes could not join on {chosen}; "
+            "unset it, or launch with torchrun and --device cpu or cuda"
+        )
     if state.num_processes > 1:
         atexit.register(state.destroy_process_group)  # or its threads abort the exit
     return choose_device(state.device)

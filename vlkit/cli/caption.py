@@ -141,7 +141,7 @@ def _format_for(out: Path | None) -> Format:
     return Format.CSV if out.suffix.lower() == ".csv" else Format.JSONL
 
 
-def _writer_of(format: Format, out: Path | None) -> record_formats.JsonLines | None:
+def _writer_of(format: Format, out: Path | None) -> record_formats.RecordFormat | None:
     return {
         Format.JSONL: record_formats.JsonLines("image"),
         Format.CSV: record_formats.Csv(),

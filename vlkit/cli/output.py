@@ -10,7 +10,7 @@ from typing import IO, Annotated, Any
 import typer
 from rich.text import Text
 
-from vlkit.cli.record_formats import JsonLines, Record, Unfamiliar
+from vlkit.cli.record_formats import Record, RecordFormat, Unfamiliar
 from vlkit.cli.terminal import print_table
 from vlkit.errors import DataError
 from vlkit.storage import atomic
@@ -43,7 +43,7 @@ def check_target(path: Path | None, may_exist: bool, remedy: str = "--overwrite"
 
 class Output:
     def __init__(
-        self, path: Path | None, format: JsonLines | None, resume: bool, overwrite: bool
+        self, path: Path | None, format: RecordFormat | None, resume: bool, overwrite: bool
     ) -> None:
         """With no `format`, it is a table."""
         self.path, self.format, self.overwrite = path, format, overwrite

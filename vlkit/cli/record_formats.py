@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -20,21 +21,29 @@ class Unfamiliar(Exception):
     """Holds the number of a line that vlkit did not write."""
 
 
-class JsonLines:
+class RecordFormat(ABC):
     opening = separator = closing = ""
 
+    def check(self, images: Iterable[str]) -> None:  # noqa: B027
+        """Refuse, before any work, images that the format cannot name."""
+
+    @abstractmethod
+    def entry(self, record: Record) -> str | None:
+        """None for a record that the format leaves out."""
+
+    @abstractmethod
+    def read(self, lines: Iterable[str]) -> Iterator[tuple[str, Record]]:
+        """Each entry as it stands, with its record, but for a last line that a kill cut short."""
+
+
+class JsonLines(RecordFormat):
     def __init__(self, key: str, *others: str) -> None:
         self.key, self.others = key, others  # every line starts with `key`, and has the others
 
-    def check(self, images: Iterable[str]) -> None:
-        """Refuse, before any work, images that the format cannot name."""
-
     def entry(self, record: Record) -> str | None:
-        """None for a record that the format leaves out."""
         return json_line(record) + "\n"
 
     def read(self, lines: Iterable[str]) -> Iterator[tuple[str, Record]]:
-        """Each entry as it stands, with its record, but for a last line that a kill cut short."""
         for number, line in enumerate(lines, 1):
             if not line.strip():
                 continue
@@ -104,14 +113,11 @@ class CocoResults(JsonLines):
             yield entry, record
 
 
-class Csv(JsonLines):
+class Csv(RecordFormat):
     """Nothing in it is a formula to a spreadsheet."""
 
     columns = ["image", "caption", "score", "status", "error"]
     opening = ",".join(columns) + "\n"
-
-    def __init__(self) -> None:
-        super().__init__("image")
 
     def check(self, images: Iterable[str]) -> None:
         if name := next((image for image in images if re.search("[\ud800-\udfff]", image)), None):

@@ -24,12 +24,13 @@ class EmbeddingSource:
     def embed(
         self, sources: Sequence[ImageSource], progress: Progress = lambda count: None
     ) -> list[Tensor | ImageError]:
+        keys = self.store.fill(self.encoder, sources, progress)
+        stored = [key for key in keys if isinstance(key, str)]
+        embeddings = iter(self.store.read(stored).embedding.unbind() if stored else ())
         results: list[Tensor | ImageError] = []
-        for source, key in zip(
-            sources, self.store.fill(self.encoder, sources, progress), strict=True
-        ):
+        for source, key in zip(sources, keys, strict=True):
             if isinstance(key, str):
-                results.append(self.store.read([key]).embedding[0])
+                results.append(next(embeddings))
             else:
                 results.append(ImageError(f"{path}: {key}") if (path := path_of(source)) else key)
         return results

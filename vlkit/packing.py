@@ -17,12 +17,13 @@ class FrozenLinear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None, gelu: str = "") -> None:
         super().__init__()
         self.is_packed, self.gelu = _can_pack(weight), gelu
-        self.offset = None if bias is None else bias.detach().clone()
+        self.offset = None if bias is None else bias.detach().to(weight.dtype, copy=True)
         self.matrix = weight.detach()
         if self.is_packed:
             self.matrix = torch.ops.mkldnn._reorder_linear_weight(self.matrix)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        inputs = inputs.to(self.matrix.dtype)
         if self.is_packed:
             fused = "gelu" if self.gelu else "none", list[float](), self.gelu
             return torch.ops.mkldnn._linear_pointwise(inputs, self.matrix, self.offset, *fused)
@@ -30,12 +31,12 @@ class FrozenLinear(nn.Module):
         return F.gelu(output, approximate=self.gelu) if self.gelu else output
 
 
-def pack_linears(model: nn.Module) -> None:
+def pack_linears(model: nn.Module, dtype: torch.dtype | None = None) -> None:
     """For a model that will only run from now on, and only where it is."""
     for name in [name for name, part in model.named_modules() if type(part) is nn.Linear]:
         part = model.get_submodule(name)
-        if isinstance(part, nn.Linear) and _can_pack(part.weight):
-            model.set_submodule(name, FrozenLinear(part.weight, part.bias))
+        if isinstance(part, nn.Linear) and _can_pack(weight := part.weight.to(dtype=dtype)):
+            model.set_submodule(name, FrozenLinear(weight, part.bias))
 
 
 def _can_pack(weight: Tensor) -> bool:

@@ -149,9 +149,23 @@ def test_damaged_or_newer_folder_gives_one_line(name, change, cause, tiny_captio
     assert "\n" not in str(error.value)
 
 
-def test_a_model_in_format_1_still_opens_whole():
-    """Never regenerate this folder: it stands for what users have trained."""
-    model = CaptionModel.load(Path(__file__).with_name("model_v1"))
+@pytest.mark.parametrize(
+    "version, ids, score", [(1, [9, 17, 4, 11], -2.29907), (2, [8, 4, 15], -2.17122)]
+)
+def test_a_model_in_an_earlier_format_still_opens_whole(version, ids, score):
+    """Never regenerate these folders: they stand for what users have trained."""
+    model = CaptionModel.load(Path(__file__).with_name(f"model_v{version}"))
+    assert model.config.regions.unmerged is None
     settings = SearchSettings(max_words=5)
     ((best,),) = write_captions(model, Grammar(model.vocabulary), random_regions(1), settings)
-    assert best == ([9, 17, 4, 11], pytest.approx(-2.29907, abs=1e-4))
+    assert best == (ids, pytest.approx(score, abs=1e-4))
+
+
+@pytest.mark.parametrize("dtype, tolerance", [(torch.float32, 1e-5), (torch.bfloat16, 0.1)])
+def test_a_packed_decoder_computes_the_same(dtype, tolerance):
+    model, regions = random_model(), random_regions()
+    torch.nn.init.normal_(model.word_bias)
+    expected = output(model, regions)
+    model.pack(dtype)
+    with torch.no_grad(), torch.autocast("cpu", enabled=dtype == torch.bfloat16):
+        torch.testing.assert_close(output(model, regions), expected, atol=tolerance, rtol=0)

@@ -108,9 +108,15 @@ def test_the_real_tower_at_its_fastest_matches_transformers(captioner):
 def test_real_merged_embedding_stays_close_and_loads_no_text_tower(captioner):
     fast = captioner.writer.encoder
     exact = ImageEncoder(fast.checkpoint, RegionSettings(source="none"), fast.device)
-    merged, whole = (encoder.encode([encoder.view(CAT)]) for encoder in (fast, exact))
-    assert merged.features.shape == (1, 40, 768)
-    assert F.cosine_similarity(merged.embedding, whole.embedding) > 0.9
+    early, late = (
+        ImageEncoder(fast.checkpoint, RegionSettings(unmerged=share), fast.device)
+        for share in (None, 0.5)
+    )
+    assert early.identity != late.identity and "unmerged" not in early.identity
+    *merged, whole = (encoder.encode([encoder.view(CAT)]) for encoder in (early, late, exact))
+    assert [regions.features.shape for regions in merged] == [(1, 40, 768)] * 2
+    likeness = [F.cosine_similarity(regions.embedding, whole.embedding) for regions in merged]
+    assert 0.9 < likeness[0] < likeness[1]
     tower = fast.tower.model
     held = [*tower.weights.values(), *(linear.matrix for linear in tower.linears.values())]
     assert sum(weight.numel() for weight in held) < 100e6

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vlkit.captioning.kinds import BLANK
+from vlkit.captioning.kinds import around_blanks
 from vlkit.captioning.listener import recognition
 from vlkit.captioning.relation_writer import RelationWriter
 from vlkit.captioning.results import Caption
@@ -61,13 +61,13 @@ class DistinctWriter:
         return view, embedding
 
     def write(self, batch: Sequence[tuple[View, Tensor] | None]) -> list[Caption]:
-        if not (photos := [entry for entry in batch if entry]):
-            return [BLANK] * len(batch)
+        return around_blanks(self._write_photos, batch)
+
+    def _write_photos(self, photos: list[tuple[View, Tensor]]) -> list[Caption]:
         views, embeddings = zip(*photos, strict=True)
         regions = self.writer.images.encode(views)
         found = [self._choose(regions[[row]], own) for row, own in enumerate(embeddings)]
-        written = iter(self.writer.captions_of(regions, found))
-        return [next(written) if entry else BLANK for entry in batch]
+        return self.writer.captions_of(regions, found)
 
     @torch.no_grad()
     def _choose(self, photo: Regions, own: Tensor) -> list[Hypothesis]:

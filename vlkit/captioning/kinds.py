@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import torch
 from PIL import Image
@@ -15,6 +15,8 @@ from vlkit.hub import loading
 from vlkit.model_folder import write_weights
 
 BLANK = Caption("A blank image.", 0.0, "blank")
+
+Prepared = TypeVar("Prepared")
 
 _PROMPTS = {
     "A chart.": ["a chart", "a line graph", "a bar chart", "a pie chart", "a scatter plot"],
@@ -47,6 +49,15 @@ _FILE = "kinds.safetensors"
 
 def is_flat(image: Image.Image) -> bool:
     return all(high - low <= _FLAT_RANGE for low, high in image.getextrema())  # type: ignore[misc]
+
+
+def around_blanks(
+    write: Callable[[list[Prepared]], list[Caption]], batch: Sequence[Prepared | None]
+) -> list[Caption]:
+    """Caption a batch in which None stands for a blank image."""
+    shown = [entry for entry in batch if entry is not None]
+    written = iter(write(shown) if shown else [])
+    return [BLANK if entry is None else next(written) for entry in batch]
 
 
 @dataclass(frozen=True)

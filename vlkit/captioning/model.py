@@ -18,6 +18,7 @@ from vlkit.captioning.layers import DecoderLayer, KeysValues
 from vlkit.captioning.listener import Listener
 from vlkit.hub import loading
 from vlkit.model_folder import read_config, write_config, write_json, write_weights
+from vlkit.packing import FrozenLinear, pack_linears
 from vlkit.text.vocabulary import START, Vocabulary, pad
 from vlkit.vision.regions import Regions
 
@@ -69,6 +70,7 @@ class CaptionModel(nn.Module):
         )
         self.norm = nn.LayerNorm(parts.width)
         self.dropout = nn.Dropout(parts.dropout)
+        self.packed_output: FrozenLinear | None = None
 
     def encode(self, regions: Regions) -> Memory:
         return self.remember(*self.encoded(regions))
@@ -128,7 +130,14 @@ class CaptionModel(nn.Module):
         if self.listener is not None:
             self.listener.requires_grad_(part == "listener")
 
+    def pack(self, dtype: torch.dtype) -> None:
+        """Make the decoder quicker. It can then no longer be trained, moved or saved."""
+        pack_linears(self.layers, dtype)
+        self.packed_output = FrozenLinear(self.words.weight.to(dtype), self.word_bias)
+
     def logits(self, states: Tensor) -> Tensor:
+        if self.packed_output is not None:
+            return self.packed_output.forward(states).float()
         return F.linear(states, self.words.weight, self.word_bias).float()
 
     @property

@@ -8,13 +8,13 @@ import torch
 
 from vlkit.captioning.explanation import explain_regions
 from vlkit.captioning.grammar import Grammar
-from vlkit.captioning.kinds import BLANK, Kinds, is_flat
+from vlkit.captioning.kinds import Kinds, around_blanks, is_flat
 from vlkit.captioning.model import CaptionModel
 from vlkit.captioning.results import Alternative, Caption
 from vlkit.captioning.search import Hypothesis, SearchSettings
 from vlkit.captioning.writing import write_captions
 from vlkit.errors import DataError, ModelError
-from vlkit.hardware import has_fast_bfloat16, varying_lengths
+from vlkit.hardware import fastest_dtype, varying_lengths
 from vlkit.text.cleaning import as_sentence
 from vlkit.text.english import COLOURS, POINTING
 from vlkit.vision.encoder import ImageEncoder
@@ -36,6 +36,9 @@ class RelationWriter:
     ) -> None:
         self.device, self.settings, self.explain = device, settings, explain
         self.model = CaptionModel.load(folder).to(device)
+        # On a GPU the head waits for Python, and not for its arithmetic.
+        self.dtype = fastest_dtype(device) if device.type == "cpu" else torch.float32
+        self.model.pack(self.dtype)
         self.grammar = Grammar(self.model.vocabulary).to(device)
         self.generator = torch.Generator().manual_seed(settings.seed)
         self.encoder, self.kinds, config = None, None, self.model.config
@@ -57,15 +60,11 @@ class RelationWriter:
         return None if is_flat(view.image) else view
 
     def write(self, batch: Sequence[View | None]) -> list[Caption]:
-        views = [view for view in batch if view is not None]
-        written = iter(self.write_regions(self.images.encode(views)) if views else [])
-        return [BLANK if view is None else next(written) for view in batch]
+        return around_blanks(lambda views: self.write_regions(self.images.encode(views)), batch)
 
     @contextmanager
     def computing(self) -> Iterator[None]:
-        # On a GPU the head waits for Python, and not for its arithmetic.
-        is_faster = self.device.type == "cpu" and has_fast_bfloat16(self.device)
-        with varying_lengths(), torch.autocast("cpu", enabled=is_faster):
+        with varying_lengths(), torch.autocast("cpu", enabled=self.dtype == torch.bfloat16):
             yield
 
     def write_regions(self, regions: Regions) -> list[Caption]:

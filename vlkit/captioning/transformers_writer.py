@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from PIL import Image
 
-from vlkit.captioning.kinds import BLANK, is_flat
+from vlkit.captioning.kinds import around_blanks, is_flat
 from vlkit.captioning.results import Alternative, Caption
 from vlkit.captioning.search import SearchSettings
 from vlkit.errors import DataError
@@ -60,9 +60,7 @@ class TransformersWriter:
         return image.resize((max(image.width, 32), max(image.height, 32)))
 
     def write(self, batch: Sequence[Image.Image | None]) -> list[Caption]:
-        images = [image for image in batch if image is not None]
-        written = iter(self._generate(images) if images else [])
-        return [BLANK if image is None else next(written) for image in batch]
+        return around_blanks(self._generate, batch)
 
     @torch.no_grad()
     def _generate(self, images: list[Image.Image]) -> list[Caption]:

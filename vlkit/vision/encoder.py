@@ -10,7 +10,6 @@ import torch.nn.functional as F
 
 from vlkit.checkpoint import Checkpoint
 from vlkit.hardware import fastest_dtype, varying_lengths
-from vlkit.hub import loading, loading_quietly
 from vlkit.vision.detector import Detector, pool_boxes
 from vlkit.vision.images import ImageSource, open_image
 from vlkit.vision.preprocessing import View
@@ -41,9 +40,9 @@ class ImageEncoder:
         """Loaded on first use, so a job whose features are all stored never loads it."""
         with self._lock:
             if self._tower is None:
-                family = self.checkpoint.family
-                with (loading if family == "siglip" else loading_quietly)(self.checkpoint.name):
-                    self._tower = TOWERS[family](self.checkpoint, self.device, self.dtype)
+                tower = TOWERS[self.checkpoint.family]
+                with tower.loading(self.checkpoint.name):
+                    self._tower = tower(self.checkpoint, self.device, self.dtype)
             return self._tower
 
     @property
@@ -70,7 +69,7 @@ class ImageEncoder:
         pixels = tower.preprocessing.normalise(pixels).to(self.dtype)
         seen = torch.tensor([view.box for view in views], device=self.device)
         if self.settings.source == "backbone":
-            embedding, features, boxes = tower.with_regions(pixels, count)
+            embedding, features, boxes = tower.with_regions(pixels, self.settings)
             return Regions.dense(_unit(embedding), features.float(), within(seen[:, None], boxes))
         embedding, patches = tower.exact(pixels)
         detect = self.detector or (lambda image, count: seen[:0])

@@ -23,6 +23,8 @@ class RegionSettings(Settings):
 
     source: Literal["backbone", "detector", "imported", "none"] = "backbone"
     count: int = Field(40, ge=1, le=1024)  # at most, where regions are detected
+    # The share of SigLIP's layers that run before merging begins: slower, and truer to the image.
+    unmerged: float | None = Field(None, gt=0, lt=1)
     detector: str | None = None  # a transformers object detector; DETR by default
 
 

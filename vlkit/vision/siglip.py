@@ -56,8 +56,13 @@ class Siglip:
             del self.weights[f"{name}.weight"]
         self._weight("head.probe")  # a folder with no tower in it says so now
 
-    def __call__(self, pixels: Tensor, count: int | None = None) -> tuple[Tensor, Tensor, Tensor]:
-        """The embedding, the tokens and their boxes: about `count` of them, or one a patch."""
+    def __call__(
+        self, pixels: Tensor, count: int | None = None, unmerged: float = 0
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The embedding, the tokens and their boxes: about `count` of them, or one a patch.
+
+        Merging begins after the share of the layers in `unmerged`.
+        """
         side, layers = self.config.patch_size, self.config.num_hidden_layers
         patches = F.conv2d(pixels, *self._pair("embeddings.patch_embedding"), stride=side)
         tokens = patches.flatten(2).mT + self._weight("embeddings.position_embedding.weight")
@@ -74,7 +79,8 @@ class Siglip:
                 f"{layer}.self_attn.out_proj", self._mix(query, keys, values, bias)
             )
             surplus = tokens.shape[1] - (count or tokens.shape[1])
-            if (merges := min(-(-surplus // (layers - index)), tokens.shape[1] // 2)) > 0:
+            merges = min(-(-surplus // (layers - index)), tokens.shape[1] // 2)
+            if merges > 0 and index >= int(unmerged * layers):
                 keys = keys.unflatten(-1, (self.config.num_attention_heads, -1)).sum(dim=2)
                 tokens, moments = merge(tokens, moments, keys, merges)
                 bias = moments[:, None, None, :, 0].log()

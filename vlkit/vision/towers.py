@@ -9,15 +9,16 @@ from PIL import Image
 from torch import Tensor
 
 from vlkit.checkpoint import Checkpoint
-from vlkit.hub import load_weights
+from vlkit.hub import load_weights, loading, loading_quietly
 from vlkit.vision.preprocessing import Preprocessing, View
-from vlkit.vision.regions import grid_cells
+from vlkit.vision.regions import RegionSettings, grid_cells
 from vlkit.vision.siglip import Siglip
 
 
 class ImageTower(ABC):
     model: Any
     preprocessing: Preprocessing
+    loading = staticmethod(loading_quietly)
 
     @abstractmethod
     def __init__(
@@ -31,16 +32,18 @@ class ImageTower(ABC):
     def exact(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Embeddings (images, size) and patch features (images, size, rows, columns)."""
 
-    def with_regions(self, pixels: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Embeddings, and the features and boxes of about `count` regions."""
+    def with_regions(self, pixels: Tensor, wanted: RegionSettings) -> tuple[Tensor, Tensor, Tensor]:
+        """Embeddings, and the features and boxes of about `wanted.count` regions."""
         embedding, patches = self.exact(pixels)
-        return embedding, *grid_cells(patches, count)
+        return embedding, *grid_cells(patches, wanted.count)
 
     def _as_grid(self, tokens: Tensor, pixels: Tensor) -> Tensor:
         return tokens.mT.unflatten(2, (pixels.shape[2] // self.model.config.patch_size, -1))
 
 
 class SiglipTower(ImageTower):
+    loading = staticmethod(loading)  # which leaves transformers unimported
+
     def __init__(self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> None:
         self.model = Siglip(checkpoint.folder, device, dtype)
         self.preprocessing = Preprocessing.of_siglip(checkpoint.folder)
@@ -49,8 +52,8 @@ class SiglipTower(ImageTower):
         embedding, tokens, _ = self.model(pixels)
         return embedding, self._as_grid(tokens, pixels)
 
-    def with_regions(self, pixels: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        return self.model(pixels, count)
+    def with_regions(self, pixels: Tensor, wanted: RegionSettings) -> tuple[Tensor, Tensor, Tensor]:
+        return self.model(pixels, wanted.count, wanted.unmerged or 0)
 
 
 class NaflexTower(ImageTower):

@@ -1,7 +1,7 @@
 """Where vlkit keeps its cache, and how it writes files so that a kill leaves none half done."""
 
 import os
-import shutil
+import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,13 +16,16 @@ def cache_folder() -> Path:
 
 @contextmanager
 def atomic(target: Path) -> Iterator[Path]:
-    """Yield a scratch path for a file or folder, which becomes `target` if the block succeeds."""
+    """Yield a scratch path for a file, which becomes `target` if the block succeeds."""
     scratch = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
+        # A file that its owner made private stays so, also while it is being written.
+        mode = stat.S_IMODE(target.stat().st_mode) if target.is_file() else None
+        if mode is not None:
+            scratch.touch(0o600)
         yield scratch
+        if mode is not None:
+            scratch.chmod(mode)
         scratch.replace(target)
     finally:
-        if scratch.is_dir():
-            shutil.rmtree(scratch)
-        else:
-            scratch.unlink(missing_ok=True)
+        scratch.unlink(missing_ok=True)

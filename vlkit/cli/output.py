@@ -29,6 +29,11 @@ class TableLayout:
     row: Callable[[Record], Sequence[str | Text]]
 
 
+def check_intent(resume: bool, overwrite: bool) -> None:
+    if resume and overwrite:
+        raise DataError("--resume and --overwrite contradict each other")
+
+
 def check_target(path: Path | None, may_exist: bool, remedy: str = "--overwrite") -> None:
     """Refuse a file to write before any work is done."""
     if path is None:
@@ -47,8 +52,7 @@ class Output:
     ) -> None:
         """With no `format`, it is a table."""
         self.path, self.format, self.overwrite = path, format, overwrite
-        if resume and overwrite:
-            raise DataError("--resume and --overwrite contradict each other")
+        check_intent(resume, overwrite)
         if resume and (path is None or format is None):
             raise DataError("--resume needs a file to go on with, named by -o, and not a table")
         check_target(path, resume or overwrite, "--resume or --overwrite")

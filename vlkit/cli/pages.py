@@ -32,7 +32,10 @@ def _render(template: str, path: Path, **values: Any) -> None:
     """Thumbnails are made as the page streams out, so they are never all in memory."""
     environment = Environment(loader=PackageLoader("vlkit.cli"), autoescape=True, trim_blocks=True)
     pieces = environment.get_template(template).generate(thumbnail=thumbnail, **values)
-    with atomic(path) as scratch, scratch.open("w", encoding="utf-8", errors="replace") as file:
+    with (
+        atomic(path.resolve()) as scratch,
+        scratch.open("w", encoding="utf-8", errors="replace") as file,
+    ):
         file.writelines(pieces)
 
 

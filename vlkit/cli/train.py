@@ -9,7 +9,7 @@ import typer
 from rich.progress import TaskID
 
 from vlkit.cli import terminal
-from vlkit.errors import DataError
+from vlkit.cli.output import check_intent
 
 if TYPE_CHECKING:
     from vlkit.training.loop import Report
@@ -97,8 +97,7 @@ def _running(
 ) -> Iterator["RunOptions"]:
     from vlkit.training.run import RunOptions
 
-    if resume and overwrite:
-        raise DataError("--resume and --overwrite contradict each other")
+    check_intent(resume, overwrite)
     terminal.allow_large_images()
     tasks: dict[str, TaskID] = {}
     with terminal.progress_bars() as bars:

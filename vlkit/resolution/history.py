@@ -58,7 +58,7 @@ class History(Settings):
     texts: dict[str, StoredVector] = {}  # embeddings, so that a replay needs no model
 
     def save(self, path: Path) -> None:
-        with atomic(path) as scratch:
+        with atomic(path.resolve()) as scratch:
             scratch.write_text(json.dumps(self.model_dump()), encoding="utf-8")
 
     @classmethod

@@ -3,8 +3,9 @@
     python -m benchmarks.speed PHOTOS CAPTIONS DIALOGUES
 
 PHOTOS is a folder of JPEG files. CAPTIONS holds images with five raw captions each. Of DIALOGUES,
-the first with images and labelled mentions is used. Models are loaded and warmed up before timing,
-except in the rows of whole processes. Peers are batched, and in bfloat16 where the hardware has it.
+the first with images and labelled mentions is used, and all of them for the largest size. Models
+are loaded and warmed up before timing, except in whole processes. Peers are batched, and in
+bfloat16 where the hardware has it.
 """
 
 import argparse
@@ -17,11 +18,12 @@ from benchmarks.speed.captioning import time_captioning
 from benchmarks.speed.programs import time_programs
 from benchmarks.speed.resolving import time_resolving, time_training
 from benchmarks.speed.scoring import time_scoring
+from benchmarks.speed.sizes import time_sizes
 from benchmarks.speed.timing import DTYPE
 from vlkit.data.dialogue_files import read_dialogues
 from vlkit.vision.files import find_images
 
-PARTS = ["captioning", "resolving", "training", "scoring", "programs"]
+PARTS = ["captioning", "resolving", "training", "scoring", "programs", "sizes"]
 
 
 def main() -> None:
@@ -31,17 +33,19 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
     photos = list(find_images([arguments.photos]))
-    dialogue = next(d for d in read_dialogues(arguments.dialogues) if d.images and d.labelled())
+    dialogues = read_dialogues(arguments.dialogues)
+    dialogue = next(d for d in dialogues if d.images and d.labelled())
     jobs = {
         "captioning": lambda: time_captioning(photos),
         "resolving": lambda: time_resolving(dialogue),
         "training": lambda: time_training(dialogue),
         "scoring": lambda: time_scoring(arguments.captions),
         "programs": lambda: time_programs(photos),
+        "sizes": lambda: time_sizes(photos, dialogue, dialogues),
     }
     print(f"{os.cpu_count()} cores, {torch.backends.cpu.get_cpu_capability()}, {DTYPE}\n")
     print("| Work | Beside | vlkit | The other | Ratio |\n|---|---|---|---|---|")
-    for part in arguments.only:
+    for part in sorted(arguments.only, key=PARTS.index):
         jobs[part]()
 
 

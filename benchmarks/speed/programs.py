@@ -1,11 +1,9 @@
 """Whole processes, from their start to their end."""
 
-import os
-import tempfile
 from pathlib import Path
 
 from benchmarks.speed.captioning import SMOLVLM
-from benchmarks.speed.timing import DTYPE, compare, peak_megabytes, python, row, seconds
+from benchmarks.speed.timing import DTYPE, compare, peak_megabytes, python, row
 from vlkit.captioning.transformers_writer import DEFAULT_PROMPT
 from vlkit.hub import fetch
 
@@ -33,13 +31,3 @@ def time_programs(photos: list[Path]) -> None:
     row("Its peak memory", "The same", peak_megabytes(*ours), peak_megabytes(*theirs), "MB")
     jobs = python("-m", "vlkit", "--help"), python("-c", "import torch")
     compare("`vlkit --help`", "`import torch`", *jobs)
-
-    with tempfile.TemporaryDirectory() as scratch:
-        for number, photo in enumerate(photos * 10):
-            os.symlink(photo.absolute(), Path(scratch, f"{number}{photo.suffix}"))
-        many, usual = (
-            1e3 * seconds(python("-m", "vlkit", "caption", *paths)) / count
-            for paths, count in [([scratch], 10 * len(photos)), (photos, len(photos))]
-        )
-    work = f"A photo among {10 * len(photos)}, whole process"
-    row(work, f"vlkit among {len(photos)}", many, usual)

@@ -12,7 +12,7 @@ from PIL import Image
 
 from tests.samples import PHOTOS, chats, shape
 from vlkit import DataError, ImageError, Resolver
-from vlkit.data.dialogue import Dialogue
+from vlkit.data.dialogue import Dialogue, Mention, Turn
 from vlkit.data.dialogue_files import read_dialogues
 from vlkit.data.transcript import parse_transcript
 from vlkit.resolution.memory import MAX_ENTITIES
@@ -77,6 +77,14 @@ def test_unmarked_turns_inform_marked_ones(resolver, partial):
     turns = [turn.model_copy(update={"partial": partial}) for turn in parse_transcript(text, "")]
     answers = resolver.resolve(Dialogue(turns=turns, images=IMAGES))
     assert [answer.referents for answer in answers] == [["rocket"], ["coffee"]]
+
+
+def test_a_remark_on_an_image_is_no_new_antecedent(resolver):
+    answerer = resolver.models.answerer(Dialogue(turns=[], images=IMAGES))
+    turn = Turn(text="the coffee is my rocket fuel, I need it")
+    coffee = Mention(start=0, end=10, description="the coffee")
+    it = Mention(start=37, end=39, description="the rocket fuel")
+    assert [answerer.answer(0, turn, m, None).referents for m in (coffee, it)] == [["coffee"]] * 2
 
 
 def test_not_and_other_never_return_the_same_one(resolver):

@@ -24,6 +24,7 @@ from vlkit.text.english import content_words
 _RECENT = 6
 _THEY = (["they"], ["them"], ["their"])
 _HEARD = 40  # mentions; more than the CRDG's window holds
+_REMARK = 200  # characters from the start of a mention, in which a message is still about it
 _PLURAL_REST = 0.02  # the share left to the images that a plural does not take
 
 
@@ -47,6 +48,7 @@ class Answerer:
         self.previous: Observation | None = None
         self.recent: deque[list[int]] = deque(maxlen=_RECENT)
         self.heard: deque[tuple[Wording, list[int]]] = deque(maxlen=_HEARD)
+        self.talk: deque[frozenset[str]] = deque(maxlen=_HEARD)  # the stems said of each of those
         self.corrected: dict[frozenset[str], int] = {}
 
     def prefetch(self, described: Iterable[tuple[Turn, Mention]]) -> None:
@@ -82,6 +84,7 @@ class Answerer:
             probabilities, slots, status = self._with_memory(self.memory, seen, description)
             description = self._fitting(wording, description, slots)
             self.heard.append((seen.wording, slots))
+            self.talk.append(wording_of(turn.text[mention.start :][:_REMARK], None).stems)
             self.previous = seen
         else:
             text = self.queries.plain(with_noun(description, self.queries.noun))
@@ -138,7 +141,9 @@ class Answerer:
         if wording.content or wording.is_other or wording.ruled_out or wording.is_plural:
             return wording
         described = wording_of(description, self.queries.noun)
-        if 2 * len(described.stems - self._heard_stems()) > len(described.stems):
+        # In "the dog is a wild card, take it", the CRDG may call it "the wild card": no new thing.
+        new = described.stems.difference(self._heard_stems(), *self.talk)
+        if 2 * len(new) > len(described.stems):
             return replace(wording, content=described.content, wanted=description)
         return wording
 

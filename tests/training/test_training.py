@@ -246,11 +246,22 @@ def test_the_listener_learns_the_text_towers_embeddings_and_nothing_else_moves(
     tiny_captioner, shapes, tmp_path
 ):
     changes = {"start_from": str(tiny_captioner), "cross_entropy": {"epochs": 0}}
-    changes |= {"precision": "no", "listening": {"epochs": 60}}
+    changes |= {"precision": "no", "listening": {"epochs": 60, "finding": 0}}
     reports = train(tmp_path, read_recipe(None, CaptionerRecipe, changes), shapes)
     losses, model = [r.loss for r in reports if r.loss], CaptionModel.load(tmp_path)
     assert losses[-1] < losses[0] / 20
     assert torch.equal(model.words.weight, CaptionModel.load(tiny_captioner).words.weight)
+
+
+def test_the_listener_learns_to_find_photos_from_their_captions(tiny_captioner, shapes, tmp_path):
+    changes = {"start_from": str(tiny_captioner), "cross_entropy": {"epochs": 0}}
+    changes |= {"precision": "no", "listening": {"epochs": 60, "captions": 1, "finding": 1}}
+    train(tmp_path, read_recipe(None, CaptionerRecipe, changes), shapes)
+    writer = Captioner.from_pretrained(tmp_path, device="cpu").writer
+    colours, model = ["red", "green", "blue"], writer.model
+    photos = writer.images.encode([writer.images.view(shape(colour)) for colour in colours])
+    heard = model.hear([model.vocabulary.encode(["a", colour, "box"]) for colour in colours])
+    assert (heard @ photos.embedding.T).argmax(dim=1).tolist() == [0, 1, 2]
 
 
 def test_the_ablation_writes_its_tables_and_does_nothing_twice(backbone, tmp_path, monkeypatch):
@@ -290,7 +301,7 @@ def test_self_critical_reward_sees_the_end(tiny_captioner):
 
 
 def test_recipes_are_valid_and_typos_are_errors(tmp_path):
-    for name in ("captioner", "coco", "ablation"):
+    for name in ("captioner", "captioner_finish", "coco", "ablation"):
         path = ROOT / "recipes" / f"{name}.toml"
         assert read_recipe(path, CaptionerRecipe) != CaptionerRecipe()
     assert read_recipe(ROOT / "recipes" / "resolver.toml", ResolverRecipe).start_from == "scratch"

@@ -25,7 +25,7 @@ _RIVALS = 32  # the most alike; the rest of a large group are no danger
 _SAME = 0.9999  # the photo itself, or a copy, which no caption could tell from it
 _SHIFT, _TEMPERATURE = 0.5, 0.8
 _BEAMS, _SAMPLES, _FINALISTS = 8, 32, 8
-_SHARPNESS, _WEIGHT = 60.0, 2.0
+_WEIGHT = 2.0
 _AT_ONCE = 256
 
 
@@ -104,7 +104,7 @@ class DistinctWriter:
         model, wanted = self.writer.model, self.writer.settings.n_best
 
         def ranked(drafts: list[Hypothesis], heard: Tensor) -> list[Hypothesis]:
-            return reranked(drafts, recognition(heard.cpu(), own, rivals, _SHARPNESS), _WEIGHT)
+            return reranked(drafts, recognition(heard.cpu(), own, rivals), _WEIGHT)
 
         if not drafts:
             return []

@@ -9,17 +9,17 @@ from vlkit.captioning.geometry import sinusoids
 from vlkit.captioning.layers import EncoderLayer
 from vlkit.text.vocabulary import PAD, UNKNOWN
 
-_SHARPNESS = 100.0  # from a cosine to a logit, about as the backbones were trained
+# From a cosine to a logit. At the backbone's own 100, only photos with look-alikes among the rivals
+# would ask for detail, and a user's look-alikes are not there.
+_SHARPNESS = 60.0
 _WIDTH, _HEADS, _LAYERS, _WORD_SIZE = 256, 4, 2, 64
 
 
-def recognition(
-    texts: Tensor, own: Tensor, rivals: Tensor, sharpness: float = _SHARPNESS
-) -> Tensor:
+def recognition(texts: Tensor, own: Tensor, rivals: Tensor) -> Tensor:
     """The log-probability that each text picks out its `own` image from among the `rivals`."""
     with torch.autocast(texts.device.type, enabled=False):
         matches = torch.cat([(texts * own).sum(dim=-1, keepdim=True), texts @ rivals.T], dim=-1)
-        return (sharpness * matches).log_softmax(dim=-1)[..., 0]
+        return (_SHARPNESS * matches).log_softmax(dim=-1)[..., 0]
 
 
 class Listener(nn.Module):

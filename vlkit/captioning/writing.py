@@ -9,7 +9,8 @@ from vlkit.captioning.model import CaptionModel
 from vlkit.captioning.search import Hypothesis, SearchSettings, search
 from vlkit.vision.regions import Regions
 
-_LISTENER_WEIGHT = 0.15
+_LISTENER_WEIGHT = 0.3
+_WORD_COST = 0.1  # the recognition that a word must add, or the listener would just like them long
 
 
 @torch.no_grad()
@@ -29,8 +30,9 @@ def write_captions(
     if not all(found):
         return found
     images = [image for image, own in enumerate(found) for _ in own]
-    heard = model.hear([ids for own in found for ids, _ in own])
-    picked = recognition(heard, regions.embedding[images], model.listener.rivals)
+    captions = [ids for own in found for ids, _ in own]
+    picked = recognition(model.hear(captions), regions.embedding[images], model.listener.rivals)
+    picked -= _WORD_COST * picked.new_tensor([len(ids) for ids in captions])
     return [
         reranked(own, part, _LISTENER_WEIGHT)[: settings.n_best]
         for own, part in zip(found, picked.split([len(own) for own in found]), strict=True)

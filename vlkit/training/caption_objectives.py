@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 import torch.nn.functional as F
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from vlkit.captioning.grammar import Grammar
 from vlkit.captioning.listener import recognition
@@ -180,7 +180,8 @@ class SelfCritical(CaptionObjective):
             n_best=schedule.samples,
         )
         self.schedule = schedule
-        self.rivals = corpus.photos.sample_embeddings(_RIVALS)[1] if schedule.distinctness else None
+        if schedule.distinctness:
+            self.rivals = nn.Buffer(corpus.photos.sample_embeddings(_RIVALS)[1], persistent=False)
         references = [self._references(example) for example in range(len(corpus))]
         self.frequencies = DocumentFrequencies.of_references(references)
 
@@ -206,10 +207,10 @@ class SelfCritical(CaptionObjective):
     @torch.no_grad()
     def distinctness(self, captions: list[list[int]], embeddings: Tensor) -> Tensor:
         """The reward for picking out each caption's own image from the training photos."""
-        if self.rivals is None:
+        if not self.schedule.distinctness:
             return torch.zeros(len(captions))
         heard = self.model.hear(captions)
-        found = recognition(heard, embeddings.to(self.device), self.rivals.to(self.device))
+        found = recognition(heard, embeddings.to(self.device), self.rivals)
         return self.schedule.distinctness * found.cpu()
 
     def loss(self, regions: Regions, examples: list[int]) -> Tensor:

@@ -25,7 +25,7 @@ from vlkit.training.caption_objectives import (
     SelfCritical,
     SelfCriticalSchedule,
 )
-from vlkit.training.listener_objective import Distillation, ListenerSchedule
+from vlkit.training.listener_objective import ListenerSchedule, Listening
 from vlkit.training.run import Recipe, Run, RunOptions
 from vlkit.vision.encoder import ImageEncoder
 from vlkit.vision.regions import RegionSettings
@@ -120,9 +120,7 @@ def train_captioner(
         raise DataError("training on texts, or a listener, needs a model with concept words")
     if recipe.listening.epochs and embed:
         model = with_new_listener(model, corpus)
-        run.stage(
-            "listening", Distillation(model, corpus, embed, recipe.listening), recipe.listening
-        )
+        run.stage("listening", Listening(model, corpus, embed, recipe.listening), recipe.listening)
     del embed
     if recipe.self_critical.epochs and recipe.self_critical.distinctness and not model.listener:
         raise DataError("distinctness needs a listener, so give [listening] some epochs")

@@ -1,12 +1,13 @@
-"""Training the listener to give a caption the embedding that the text tower gives it."""
+"""Training the listener to embed captions as the text tower does, and to find their photos."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import torch
+import torch.nn.functional as F
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from vlkit.captioning.model import CaptionModel
 from vlkit.training.caption_corpus import Corpus
@@ -14,12 +15,17 @@ from vlkit.training.loop import Schedule
 from vlkit.training.objective import Objective
 from vlkit.training.processes import map_across_processes
 
+_SHARPNESS = 100.0  # from a cosine to a logit, about as the backbones were trained
+
 
 class ListenerSchedule(Schedule):
     captions: int = Field(18_000, ge=1)  # that the text tower embeds, which is the slow part
+    finding: float = Field(0.05, ge=0)  # weight of finding a photo from one of its captions
 
 
-class Distillation(Objective):
+class Listening(Objective):
+    """Examples are numbered through the text tower's captions, and on through the photos'."""
+
     def __init__(
         self,
         model: CaptionModel,
@@ -31,15 +37,19 @@ class Distillation(Objective):
         self.model, self.embed = model, embed
         model.learn("listener")
         self.captions = _with_rare_words(corpus, schedule.captions)
+        self.finding = schedule.finding
+        chosen, embeddings = corpus.photos.sample_embeddings()
+        # Taking the mean off changes no probability, and spares bfloat16 a large common part.
+        self.photos = nn.Buffer(embeddings - embeddings.mean(dim=0), persistent=False)
+        paired = [(row, words) for row, photo in enumerate(chosen) for words in corpus.words(photo)]
+        self.owners = torch.tensor([row for row, _ in paired])
+        everything = [*self.captions, *(words for _, words in paired)]
         limit = model.config.architecture.max_words
-        self.ids = [model.vocabulary.encode(words[:limit]) for words in self.captions]
+        self.ids = [model.vocabulary.encode(words[:limit]) for words in everything]
         # An error matters as far as photos differ in its direction.
-        variances, axes = torch.linalg.eigh(
-            corpus.photos.sample_embeddings()[1].T.cov(correction=0)
-        )
-        self.metric = (
-            axes * (variances.clamp(min=1e-12) / variances.mean().clamp(min=1e-12)) ** 0.25
-        )
+        variances, axes = torch.linalg.eigh(embeddings.T.cov(correction=0))
+        shares = variances.clamp(min=1e-12) / variances.mean().clamp(min=1e-12)
+        self.metric = nn.Buffer(axes * shares**0.25, persistent=False)
 
     @cached_property
     def targets(self) -> Tensor:
@@ -55,9 +65,16 @@ class Distillation(Objective):
         return super().epoch(generator)
 
     def forward(self, examples: Sequence[int]) -> Tensor:
-        predicted = self.model.hear([self.ids[example] for example in examples])
-        errors = predicted - self.targets[list(examples)].to(self.device)
-        return (errors @ self.metric.to(self.device)).float().square().sum()
+        # Padding costs as much as words, so like lengths go together.
+        ordered = torch.tensor(sorted(examples, key=lambda example: len(self.ids[example])))
+        parts = [[self.ids[example] for example in part] for part in ordered.chunk(3)]
+        heard = torch.cat([self.model.hear(part) for part in parts])
+        is_taught = ordered < len(self.captions)
+        errors = heard[is_taught] - self.targets[ordered[is_taught]].to(self.device)
+        owners = self.owners[ordered[~is_taught] - len(self.captions)].to(self.device)
+        logits = _SHARPNESS * (heard[~is_taught] @ self.photos.T).float()
+        misses = F.cross_entropy(logits, owners, reduction="sum")
+        return (errors @ self.metric).float().square().sum() + self.finding * misses
 
 
 def _with_rare_words(corpus: Corpus, count: int) -> list[list[str]]:

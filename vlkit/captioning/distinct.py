@@ -50,7 +50,7 @@ class DistinctWriter:
 
     def __init__(self, writer: RelationWriter, judge: Judge, group: Tensor) -> None:
         self.writer, self.judge, self.group = writer, judge, group
-        self.batch_size = writer.batch_size
+        self.batch_size = writer.images.batch_size
 
     def prepare(self, source: ImageSource) -> tuple[View, Tensor] | None:
         if (view := self.writer.prepare(source)) is None:

@@ -46,7 +46,7 @@ class RelationWriter:
             self.encoder = ImageEncoder(config.backbone.fetch(), config.regions, device)
             self.kinds = Kinds.load(folder)
             _ = self.encoder.tower  # a model that cannot load should say so before any work
-        self.batch_size = self.encoder.batch_size if self.encoder else 64
+        self.batch_size = 32 if device.type == "cpu" else 128
 
     @property
     def images(self) -> ImageEncoder:

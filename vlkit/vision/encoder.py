@@ -30,8 +30,8 @@ class ImageEncoder:
         self.detector = (
             Detector(settings.detector, device) if settings.source == "detector" else None
         )
-        # Small batches stay in a CPU's cache; a GPU needs large ones to be busy.
-        self.batch_size = 16 if device.type == "cpu" else 128
+        # On a CPU a larger batch gets fresh pages for every tensor; a GPU needs one to be busy.
+        self.batch_size = 8 if device.type == "cpu" else 128
         self._tower: ImageTower | None = None
         self._lock = threading.Lock()
 
@@ -59,9 +59,11 @@ class ImageEncoder:
         return self.tower.view(open_image(source, min_side=2 * max(size.height, size.width)))
 
     def encode(self, views: Sequence[View]) -> Regions:
-        same_shape = groupby(views, key=lambda view: view.pixels.shape)
+        runs = (list(run) for _, run in groupby(views, key=lambda view: view.pixels.shape))
+        size = self.batch_size
+        batches = (run[start : start + size] for run in runs for start in range(0, len(run), size))
         with torch.no_grad(), varying_lengths():
-            return Regions.join([self._encode_alike(list(run)) for _, run in same_shape])
+            return Regions.join([self._encode_alike(batch) for batch in batches])
 
     def _encode_alike(self, views: list[View]) -> Regions:
         tower, count = self.tower, self.settings.count

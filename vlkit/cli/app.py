@@ -1,5 +1,7 @@
 """`vlkit`. Each command imports what it needs when it runs, so that `--help` is instant."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -41,6 +43,10 @@ def _prepare(
 
 
 def main() -> None:
+    # Loading torch and the tokenizers makes millions of objects that all stay. Searching them for
+    # garbage, time and again and once more at the end, took a quarter of a short command's time.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

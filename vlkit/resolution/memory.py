@@ -97,7 +97,9 @@ class EntityMemory:
         return entity.evidence / np.float32(max(1.0, entity.weight) ** self.settings.discount)
 
     def _beliefs(self, entities: list[Entity], images: Vector) -> Array:
-        scores = (np.stack([self._pooled(entity) for entity in entities]) @ images.T).astype(float)
+        pooled = np.stack([self._pooled(entity) for entity in entities])
+        # NumPy would wake threads of its own, which then spin while the next turn needs the cores.
+        scores = (torch.from_numpy(pooled) @ torch.from_numpy(images).T).double().numpy()
         for row, entity in zip(scores, entities, strict=True):
             row[: len(entity.in_play)] -= _OUT_OF_PLAY * entity.in_play
             if entity.pinned is not None:

@@ -24,12 +24,6 @@ def test_words_become_a_sentence():
     assert as_sentence(["a", "cat"]) == "A cat."
 
 
-def test_the_article_suits_the_sound_that_follows():
-    assert as_sentence("a orange on a umbrella".split()) == "An orange on an umbrella."
-    kept = "A one-way sign a european in a uniform and a pizza on it."
-    assert as_sentence(words_of(kept)) == kept
-
-
 def test_extending_a_vocabulary_keeps_its_ids():
     vocabulary = Vocabulary(["cat"]).extended(Counter(dog=3, cat=9, yak=1), min_count=2)
     assert vocabulary.encode(["cat", "dog", "yak"]) == [4, 5, UNKNOWN]

@@ -9,8 +9,8 @@ from vlkit.captioning.geometry import sinusoids
 from vlkit.captioning.layers import EncoderLayer
 from vlkit.text.vocabulary import PAD, UNKNOWN
 
-# From a cosine to a logit. At the backbone's own 100, only photos with look-alikes among the rivals
-# would ask for detail, and a user's look-alikes are not there.
+# From a cosine to a logit. At the backbone's own 100, a photo with no look-alike among the rivals
+# would ask for little detail, and a user's look-alikes are not there.
 _SHARPNESS = 60.0
 _WIDTH, _HEADS, _LAYERS, _WORD_SIZE = 256, 4, 2, 64
 

@@ -44,7 +44,7 @@ def _prepare(
 
 def main() -> None:
     # Loading torch and the tokenizers makes millions of objects that all stay. Searching them for
-    # garbage, time and again and once more at the end, took a quarter of a short command's time.
+    # garbage, time and again and once more at the end, takes a quarter of a short command's time.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")

@@ -7,8 +7,6 @@ import regex
 _SPELLED = str.maketrans({"%": " percent ", "&": " and ", "’": "'"})
 _LOOSE_CLITIC = regex.compile(r" (?='s\b|n't\b)")  # Flickr8k writes "man 's"
 _WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{M}\p{N}]*(?:['-][\p{L}\p{M}\p{N}]+)*")
-# "A" is much the commoner word, so a decoder writes it before it knows that "orange" comes next.
-_BEFORE_VOWEL = regex.compile(r"(?<!\S)a (?=[aio]|e(?!u|we)|um|up|und|urb)(?!one|once|and )")
 
 
 def words_of(text: str) -> list[str]:
@@ -18,5 +16,5 @@ def words_of(text: str) -> list[str]:
 
 
 def as_sentence(words: list[str]) -> str:
-    text = _BEFORE_VOWEL.sub("an ", " ".join(words))
+    text = " ".join(words)
     return f"{text[:1].upper()}{text[1:]}."

@@ -4,7 +4,7 @@ import os
 import stat
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -29,3 +29,8 @@ def atomic(target: Path) -> Iterator[Path]:
         scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def atomic_through_links(target: Path) -> AbstractContextManager[Path]:
+    """For a file that a user names. Not for models: the Hub's cache links them to shared files."""
+    return atomic(Path(os.path.realpath(target)))

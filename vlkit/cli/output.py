@@ -1,6 +1,5 @@
 """Writing results as they come, without ever harming a file that is already there."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from rich.text import Text
 from vlkit.cli.record_formats import Record, RecordFormat, Unfamiliar
 from vlkit.cli.terminal import print_table
 from vlkit.errors import DataError
-from vlkit.storage import atomic
+from vlkit.storage import atomic_through_links
 
 OutputOption = Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file.")]
 HtmlOption = Annotated[Path | None, typer.Option(help="Also write a self-contained review page.")]
@@ -72,7 +71,7 @@ class Output:
         # A kill can cut a character in two, so bytes pass through as they are.
         text: dict[str, Any] = {"errors": "surrogateescape", "newline": ""}
         with (
-            atomic(self.path.resolve()) as scratch,
+            atomic_through_links(self.path) as scratch,
             self.path.open(encoding="utf-8-sig", **text) as lines,
             scratch.open("w", encoding="utf-8", **text) as kept,
         ):
@@ -112,7 +111,7 @@ class Output:
 
 
 def write_whole(path: Path, text: str) -> None:
-    with atomic(Path(os.path.realpath(path))) as scratch:
+    with atomic_through_links(path) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 

@@ -11,7 +11,7 @@ from vlkit.captioning.results import Explanation
 from vlkit.cli.record_formats import Record
 from vlkit.data.dialogue import Dialogue
 from vlkit.errors import ImageError
-from vlkit.storage import atomic
+from vlkit.storage import atomic_through_links
 from vlkit.vision.images import open_image
 
 _RANKED_SHOWN = 5
@@ -33,7 +33,7 @@ def _render(template: str, path: Path, **values: Any) -> None:
     environment = Environment(loader=PackageLoader("vlkit.cli"), autoescape=True, trim_blocks=True)
     pieces = environment.get_template(template).generate(thumbnail=thumbnail, **values)
     with (
-        atomic(path.resolve()) as scratch,
+        atomic_through_links(path) as scratch,
         scratch.open("w", encoding="utf-8", errors="replace") as file,
     ):
         file.writelines(pieces)

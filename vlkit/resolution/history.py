@@ -13,7 +13,7 @@ from vlkit.data.text_files import parse_json, read_text
 from vlkit.errors import DataError, explain
 from vlkit.resolution.observation import Vector
 from vlkit.settings import Settings
-from vlkit.storage import atomic
+from vlkit.storage import atomic_through_links
 
 FORMAT_VERSION = 1
 
@@ -58,7 +58,7 @@ class History(Settings):
     texts: dict[str, StoredVector] = {}  # embeddings, so that a replay needs no model
 
     def save(self, path: Path) -> None:
-        with atomic(path.resolve()) as scratch:
+        with atomic_through_links(path) as scratch:
             scratch.write_text(json.dumps(self.model_dump()), encoding="utf-8")
 
     @classmethod

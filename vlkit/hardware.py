@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager
 
 import torch
+from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from vlkit.errors import DataError, explain
@@ -27,6 +28,11 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 def fastest_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if has_fast_bfloat16(device) else torch.float32
+
+
+def like_lengths(lengths: Tensor, device: torch.device) -> tuple[Tensor, ...]:
+    """Rows in groups of like length, since on a CPU padding costs as much as words."""
+    return lengths.argsort(stable=True).chunk(4 if device.type == "cpu" else 1)
 
 
 def varying_lengths() -> AbstractContextManager[None]:

@@ -10,10 +10,8 @@ import torch
 from tests.samples import random_model, random_regions
 from vlkit import ModelError
 from vlkit.captioning.geometry import embed_geometry
-from vlkit.captioning.grammar import Grammar
 from vlkit.captioning.model import CaptionModel
-from vlkit.captioning.search import SearchSettings
-from vlkit.captioning.writing import write_captions
+from vlkit.text.vocabulary import END, START
 from vlkit.vision.regions import Regions
 
 IDS = torch.tensor([[1, 4, 11, 13]] * 3)
@@ -156,9 +154,10 @@ def test_a_model_in_an_earlier_format_still_opens_whole(version, ids, score):
     """Never regenerate these folders: they stand for what users have trained."""
     model = CaptionModel.load(Path(__file__).with_name(f"model_v{version}"))
     assert model.config.regions.unmerged is None
-    settings = SearchSettings(max_words=5)
-    ((best,),) = write_captions(model, Grammar(model.vocabulary), random_regions(1), settings)
-    assert best == (ids, pytest.approx(score, abs=1e-4))
+    regions = random_regions(1)
+    states, _ = model.decode(torch.tensor([[START, *ids]]), model.encode(regions))
+    guided = model.logits(states[0]).log_softmax(dim=-1) + model.guidance(regions)
+    assert guided[range(len(ids) + 1), [*ids, END]].mean().item() == pytest.approx(score, abs=1e-4)
 
 
 @pytest.mark.parametrize("dtype, tolerance", [(torch.float32, 1e-5), (torch.bfloat16, 0.1)])

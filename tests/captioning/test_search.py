@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from benchmarks.caption_quality import is_broken
 from tests.samples import WORDS, random_model, random_regions
 from vlkit.captioning.grammar import Grammar
-from vlkit.captioning.search import SearchSettings, search
+from vlkit.captioning.search import Hypothesis, SearchSettings, _varied, search
 from vlkit.captioning.transformers_writer import within_limit
+from vlkit.captioning.writing import reranked
 from vlkit.text.vocabulary import END, START, UNKNOWN, Vocabulary
 
 VOCABULARY = Vocabulary(WORDS)
@@ -76,6 +77,35 @@ def test_a_wide_beam_finds_the_best_caption():
     ]
     best = max(options, key=lambda ids: uncached_score(model, regions, ids))
     assert find(model, regions, beams=64, max_words=2)[0][0].ids == best
+
+
+def test_spares_are_more_captions_with_their_true_scores():
+    model, regions = random_model(), random_regions(1)
+    model.word_bias.data[END] = 4
+    settings = SearchSettings(beams=8)
+    (few,), (many,) = (
+        search(model, GRAMMAR, model.encode(regions), settings, spares=count) for count in (0, 9)
+    )
+    assert 1 < len({tuple(ids) for ids, _ in many}) == len(many) <= 10
+    assert all(one in many for one in few)
+    for ids, score in many:
+        assert allowed(ids)
+        assert score == pytest.approx(uncached_score(model, regions, ids), abs=1e-4)
+
+
+def test_beams_that_add_the_same_word_give_way_to_one_that_is_nearly_as_good():
+    same, other = -1.1, -1.3
+    scores = torch.tensor([[-1.0, -9, -9], [same, -9, other]]).view(1, -1)  # two beams, three words
+    assert _varied(scores, 2, 3)[1].tolist() == [[0, 5]]
+    scores[0, 5] = -2
+    kept, places = _varied(scores, 2, 3)
+    assert places.tolist() == [[0, 3]] and kept[0, 1] == same
+
+
+def test_the_listeners_pick_comes_first_and_keeps_its_score():
+    drafts = [Hypothesis([4], -0.5), Hypothesis([5], -0.6), Hypothesis([6], -3.0)]
+    best, *rest = reranked(drafts, torch.tensor([-2.0, -1.0, 0.0]), weight=1)
+    assert best == drafts[1] and all(score < best.score for _, score in rest)
 
 
 @pytest.mark.parametrize("seed", range(3))

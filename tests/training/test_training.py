@@ -264,6 +264,20 @@ def test_the_listener_learns_to_find_photos_from_their_captions(tiny_captioner, 
     assert (heard @ photos.embedding.T).argmax(dim=1).tolist() == [0, 1, 2]
 
 
+def test_rivals_can_be_any_folder_of_photos(tiny_captioner, shapes, tmp_path):
+    (rivals := tmp_path / "rivals").mkdir()
+    changes = {"start_from": str(tiny_captioner), "cross_entropy": {"epochs": 0}, "rivals": rivals}
+    recipe = read_recipe(None, CaptionerRecipe, changes | {"listening": {"epochs": 1}})
+    (rivals / "broken.png").write_bytes(b"junk")
+    with pytest.raises(DataError, match="readable photo"):
+        train(tmp_path / "m", recipe, shapes)
+    shape("red").save(rivals / "red.png")
+    train(tmp_path / "m", recipe, shapes)
+    writer = Captioner.from_pretrained(tmp_path / "m", device="cpu").writer
+    red = writer.images.encode([writer.images.view(shape("red"))]).embedding
+    torch.testing.assert_close(writer.model.listener.rivals, red, atol=0.01, rtol=0)
+
+
 def test_the_ablation_writes_its_tables_and_does_nothing_twice(backbone, tmp_path, monkeypatch):
     (data := tmp_path / "data").mkdir()
     for split, count in [("train", 12), ("validation", 3), ("test", 3)]:
@@ -280,6 +294,22 @@ def test_the_ablation_writes_its_tables_and_does_nothing_twice(backbone, tmp_pat
     monkeypatch.setattr(ablation, "train_captioner", None)
     ablation.main()
     assert (tmp_path / "out" / "tables.md").read_text("utf-8") == tables
+
+
+def test_the_bleu_reward_grows_with_each_4_gram_that_is_right(tiny_captioner):
+    words = "a brown dog runs on the green grass".split()
+    corpus = Corpus(Photos([[" ".join(words)], ["a cat"]], read=None))
+    samples = [words[:right] + ["x"] * (8 - right) for right in (4, 5, 6)]
+    rewards = [
+        SelfCritical(
+            CaptionModel.load(tiny_captioner),
+            corpus,
+            CaptionerRecipe().self_critical.model_copy(update={"bleu": weight}),
+        ).reward(samples, [0, 0, 0])
+        for weight in (0, 1)
+    ]
+    first, second = (rewards[1] - rewards[0]).diff().tolist()
+    assert first > 0.1 and second == pytest.approx(first, rel=0.05)
 
 
 def test_self_critical_reward_sees_the_end(tiny_captioner):

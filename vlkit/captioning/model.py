@@ -15,7 +15,8 @@ from vlkit.captioning.config import CaptionerConfig
 from vlkit.captioning.encoder import build_encoder
 from vlkit.captioning.geometry import sinusoids
 from vlkit.captioning.layers import DecoderLayer, KeysValues
-from vlkit.captioning.listener import Listener
+from vlkit.captioning.listener import Listener, recognition
+from vlkit.hardware import like_lengths
 from vlkit.hub import loading
 from vlkit.model_folder import read_config, write_config, write_json, write_weights
 from vlkit.packing import FrozenLinear, pack_linears
@@ -98,8 +99,17 @@ class CaptionModel(nn.Module):
     def hear(self, captions: list[list[int]]) -> Tensor:
         """The listener's embedding of each caption."""
         assert self.listener is not None and self.concepts is not None
-        heard: Tensor = self.listener(pad(captions).to(self.word_bias.device), self.concepts)
-        return heard
+        device = self.word_bias.device
+        groups = like_lengths(torch.tensor([len(ids) for ids in captions]), device)
+        parts = (pad([captions[row] for row in rows.tolist()]) for rows in groups)
+        heard = torch.cat([self.listener(ids.to(device), self.concepts) for ids in parts])
+        return heard[torch.cat(groups).argsort()]
+
+    def recognise(self, captions: list[list[int]], embeddings: Tensor) -> Tensor:
+        """How surely each caption picks out its image from among the listener's rivals."""
+        assert self.listener is not None
+        heard = F.normalize(self.hear(captions), dim=-1)
+        return recognition(heard, embeddings, self.listener.rivals)
 
     def decode(
         self, ids: Tensor, memory: Memory, past: list[KeysValues] | None = None
@@ -131,8 +141,10 @@ class CaptionModel(nn.Module):
             self.listener.requires_grad_(part == "listener")
 
     def pack(self, dtype: torch.dtype) -> None:
-        """Make the decoder quicker. It can then no longer be trained, moved or saved."""
+        """Make the model quicker. It can then no longer be trained, moved or saved."""
         pack_linears(self.layers, dtype)
+        if self.listener is not None:
+            pack_linears(self.listener, dtype)
         self.packed_output = FrozenLinear(self.words.weight.to(dtype), self.word_bias)
 
     def logits(self, states: Tensor) -> Tensor:

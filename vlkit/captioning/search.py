@@ -15,10 +15,14 @@ from vlkit.text.vocabulary import END, PAD, START
 # Puts a caption that the length limit cut behind every one that ended of its own accord.
 _CUT_PENALTY = 100.0
 _SHRINK_AT = 0.8  # finished images leave the batch once only this share of it is still going
+# Beams that differ only in an "a" or a "the" are no choice, so an extension is held back by this
+# for each better one that adds the same word.
+_SAME_WORD_PENALTY = 0.5
+_SHORTLIST = 4  # extensions that are looked at, for each beam
 
 
 class SearchSettings(Settings):
-    beams: int = Field(5, ge=1, le=64)  # 1 is greedy
+    beams: int = Field(10, ge=1, le=64)  # 1 is greedy
     sample: bool = False
     temperature: float = Field(1.0, gt=0)  # for sampling
     n_best: int = Field(1, ge=1, le=64)
@@ -45,8 +49,12 @@ def search(
     settings: SearchSettings,
     generator: torch.Generator | None = None,
     guidance: Tensor | None = None,
+    spares: int = 0,
 ) -> list[list[Hypothesis]]:
-    """Each image's `n_best` captions, best first. No image's result depends on the others."""
+    """Each image's `n_best` captions, best first. No image's result depends on the others.
+
+    A beam search comes across more captions than it waits for: it adds up to `spares` of those.
+    """
     images, device = len(memory.bias), memory.bias.device
     # A sample is a beam of one that chooses at random.
     groups = images * settings.n_best if settings.sample else images
@@ -80,7 +88,7 @@ def search(
             natural, totals = chosen == END, extended.gather(1, chosen)
         else:
             ends.fill_(-torch.inf)
-            totals, chosen = extended.topk(width)
+            totals, chosen = _varied(extended, width, log_p.shape[1])
             natural = ended >= torch.cat([totals, ended], dim=1).topk(width).values[:, -1:]
         prefixes.append(ids.new_full((groups, width, length), PAD))
         prefixes[-1][live] = ids.view(len(live), width, -1)
@@ -105,9 +113,18 @@ def search(
             past = [layer.select(rows.flatten()) for layer in past]
         ids = torch.cat([ids[rows.flatten()], (chosen % log_p.shape[1]).view(-1, 1)], dim=1)
 
-    found = _best(prefixes, endings[:, :length].flatten(1), wanted)
+    found = _best(prefixes, endings[:, :length].flatten(1), wanted, spares)
     joined = (sum(found[image * each : (image + 1) * each], []) for image in range(images))
     return [sorted(own, key=lambda hypothesis: -hypothesis.score) for own in joined]
+
+
+def _varied(scores: Tensor, width: int, words: int) -> tuple[Tensor, Tensor]:
+    """`topk`, but for the penalty on adding the same word. The scores stay as they are."""
+    scores, places = scores.topk(min(_SHORTLIST * width, scores.shape[1]))
+    added = places % words
+    better = (added[..., None] == added[:, None]).tril(-1).sum(dim=-1)
+    kept = (scores - _SAME_WORD_PENALTY * better).topk(width).indices
+    return scores.gather(1, kept), places.gather(1, kept)
 
 
 def _draw(scores: Tensor, shares: Tensor, temperature: float) -> Tensor:
@@ -118,8 +135,11 @@ def _draw(scores: Tensor, shares: Tensor, temperature: float) -> Tensor:
     )
 
 
-def _best(prefixes: list[Tensor], endings: Tensor, count: int) -> list[list[Hypothesis]]:
-    scores, places = endings.topk(count)
+def _best(
+    prefixes: list[Tensor], endings: Tensor, count: int, spares: int
+) -> list[list[Hypothesis]]:
+    scores, places = endings.topk(min(count + spares, endings.shape[1]))
+    scores[:, count:].masked_fill_(scores[:, count:] <= -_CUT_PENALTY, -torch.inf)  # no cut spares
     scores = scores.where(scores > -_CUT_PENALTY, scores + _CUT_PENALTY)
     padded = [F.pad(ids, (0, len(prefixes) - ids.shape[2]), value=PAD) for ids in prefixes]
     written = torch.cat(padded, dim=1).take_along_dim(places[..., None], dim=1)[..., 1:]

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from accelerate import PartialState
+from torch import Tensor
 
 from vlkit.data.captions import CaptionedImage, locate_images, read_captions
 from vlkit.errors import DataError, ImageError, VlkitError
@@ -17,6 +18,7 @@ from vlkit.training.loop import Report, Reporter
 from vlkit.training.processes import own_share
 from vlkit.vision.bottom_up import feature_files, read_bottom_up
 from vlkit.vision.encoder import ImageEncoder
+from vlkit.vision.files import find_images
 from vlkit.vision.regions import Regions
 from vlkit.vision.store import FeatureStore
 
@@ -67,6 +69,20 @@ def encode_images(
     return store, [absent if image.image is None else next(found) for image in images]
 
 
+def embed_rivals(folder: Path, limit: int, encoder: ImageEncoder, report: Reporter) -> Tensor:
+    """The embeddings of a folder's photos, or of an even spread of them."""
+    paths = list(find_images([folder])) if folder.is_dir() else []
+    images = [
+        CaptionedImage(name=str(path), captions=[], image=path)
+        for path in paths[:: -(-len(paths) // limit) or 1]
+    ]
+    store, keys = encode_images(images, encoder, report)
+    if not (readable := [key for _, key in _usable(images, keys)]):
+        raise DataError(f"rivals: {folder} is not a folder with a readable photo")
+    photos = Photos([[]] * len(readable), lambda rows: store.read([readable[r] for r in rows]))
+    return photos.sample_embeddings()[1]
+
+
 def import_features(images: Sequence[CaptionedImage], path: Path) -> tuple[FeatureStore, Keys]:
     """Bottom-up features go by image id: COCO's, the file's stem, or the number that ends it."""
     digest = hashlib.sha256()
@@ -97,9 +113,7 @@ def split_photos(
     images: Sequence[CaptionedImage], store: FeatureStore, keys: Keys, validation_share: float
 ) -> tuple[Photos, Photos | None]:
     """The data's own validation split, or else a share of the photos, chosen by their content."""
-    pairs = list(zip(images, keys, strict=True))
-    _skip([(image.name, str(key)) for image, key in pairs if not isinstance(key, str)])
-    usable = [(image, key) for image, key in pairs if isinstance(key, str)]
+    usable = _usable(images, keys)
     held_out = {key for image, key in usable if image.split == "validation"}
     if not held_out:
         count = min(_MAX_HELD_OUT, int(validation_share * len(usable)))
@@ -117,6 +131,12 @@ def split_photos(
     if not len(train):
         raise DataError("there is no readable photo with a caption to train on")
     return train, validation if len(validation) > 1 else None
+
+
+def _usable(images: Sequence[CaptionedImage], keys: Keys) -> list[tuple[CaptionedImage, str]]:
+    pairs = list(zip(images, keys, strict=True))
+    _skip([(image.name, str(key)) for image, key in pairs if not isinstance(key, str)])
+    return [(image, key) for image, key in pairs if isinstance(key, str)]
 
 
 def _skip(causes: list[tuple[str | None, str]]) -> None:

@@ -19,8 +19,6 @@ from vlkit.vision.regions import RegionSettings
 
 Embed = Callable[[Sequence[str]], Tensor] | None  # None where there is no backbone
 
-_RIVALS = 2048  # more would help a little, at 1.5 kB of weights each
-
 
 def new_model(
     architecture: Architecture,
@@ -81,13 +79,19 @@ def with_new_words(old: CaptionModel, corpus: Corpus, min_count: int, embed: Emb
     return model
 
 
-def with_new_listener(old: CaptionModel, corpus: Corpus) -> CaptionModel:
-    _, rivals = corpus.photos.sample_embeddings(_RIVALS)
-    sizes = {"listener_words": len(old.vocabulary), "listener_rivals": len(rivals)}
+def with_new_listener(old: CaptionModel) -> CaptionModel:
+    """It has no rivals yet."""
+    sizes = {"listener_words": len(old.vocabulary), "listener_rivals": 0}
     model = CaptionModel(old.config.model_copy(update=sizes), old.vocabulary)
     kept = {name: w for name, w in old.state_dict().items() if not name.startswith("listener.")}
-    model.load_state_dict(kept | {"listener.rivals": rivals}, strict=False)
+    model.load_state_dict(kept, strict=False)
     return model
+
+
+def set_rivals(model: CaptionModel, embeddings: Tensor) -> None:
+    assert model.listener is not None
+    model.listener.rivals = embeddings
+    model.config = model.config.model_copy(update={"listener_rivals": len(embeddings)})
 
 
 def _concept_words(vocabulary: Vocabulary, after: int) -> list[str]:

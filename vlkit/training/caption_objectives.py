@@ -7,17 +7,17 @@ from functools import cached_property
 import torch
 import torch.nn.functional as F
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
 from vlkit.captioning.grammar import Grammar
-from vlkit.captioning.listener import recognition
 from vlkit.captioning.model import CaptionModel, Memory
 from vlkit.captioning.search import SearchSettings, search
 from vlkit.captioning.writing import write_captions
+from vlkit.hardware import like_lengths
 from vlkit.metrics.bleu import bleu, bleu_statistics
 from vlkit.metrics.captions import score_captions
 from vlkit.metrics.cider import DocumentFrequencies, cider_d
-from vlkit.metrics.ngrams import MAX_ORDER, Comparison
+from vlkit.metrics.ngrams import Comparison
 from vlkit.text.vocabulary import END, PAD, START
 from vlkit.training.caption_corpus import Corpus
 from vlkit.training.caption_ids import CaptionBatch, CaptionIds
@@ -28,7 +28,9 @@ from vlkit.training.processes import map_across_processes
 from vlkit.vision.regions import Regions
 
 _END_WORD = "<end>"
-_RIVALS = 8192
+# A caption earns BLEU-4 as one of a corpus this large. Alone, its score would hang on whether it
+# has any 4-gram right, and not on how many.
+_CORPUS = 11
 
 
 class CaptionSchedule(Schedule):
@@ -125,8 +127,7 @@ class CaptionObjective(Objective):
         present = columns < totals[:, None]
         words = (totals.cumsum(0) - totals)[:, None] + columns * present
         losses = torch.zeros(len(lengths), device=self.device)
-        # Padding costs as much as words, so like lengths go together.
-        for rows in totals.argsort(stable=True).chunk(4 if self.device.type == "cpu" else 1):
+        for rows in like_lengths(totals, self.device):
             own, real = (part[rows, : int(totals[rows].max())] for part in (words, present))
             seen = memory.select(rows.to(self.device))
             states, _ = self.model.decode(inputs[own].to(self.device), seen)
@@ -180,8 +181,6 @@ class SelfCritical(CaptionObjective):
             n_best=schedule.samples,
         )
         self.schedule = schedule
-        if schedule.distinctness:
-            self.rivals = nn.Buffer(corpus.photos.sample_embeddings(_RIVALS)[1], persistent=False)
         references = [self._references(example) for example in range(len(corpus))]
         self.frequencies = DocumentFrequencies.of_references(references)
 
@@ -199,18 +198,17 @@ class SelfCritical(CaptionObjective):
         comparison = Comparison(ended, [references[example] for example in examples])
         rewards = cider_d(comparison, self.frequencies)
         if self.schedule.bleu:
-            statistics = bleu_statistics(comparison)
-            statistics[:, : 2 * MAX_ORDER] += 1  # or a sentence with no 4-gram right would score 0
-            rewards += self.schedule.bleu * bleu(statistics)[:, -1]
+            own = bleu_statistics(Comparison(captions, list(map(self.corpus.words, examples))))
+            pooled = own + (_CORPUS - 1) * own.mean(axis=0)
+            rewards += self.schedule.bleu * _CORPUS * bleu(pooled)[:, -1]
         return torch.from_numpy(rewards).float()
 
     @torch.no_grad()
     def distinctness(self, captions: list[list[int]], embeddings: Tensor) -> Tensor:
-        """The reward for picking out each caption's own image from the training photos."""
+        """The reward for picking out each caption's own image from the listener's rivals."""
         if not self.schedule.distinctness:
             return torch.zeros(len(captions))
-        heard = self.model.hear(captions)
-        found = recognition(heard, embeddings.to(self.device), self.rivals)
+        found = self.model.recognise(captions, embeddings.to(self.device))
         return self.schedule.distinctness * found.cpu()
 
     def loss(self, regions: Regions, examples: list[int]) -> Tensor:

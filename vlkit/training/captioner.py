@@ -18,7 +18,7 @@ from vlkit.text.cleaning import words_of
 from vlkit.text.encoder import TextEncoder
 from vlkit.training import caption_data
 from vlkit.training.caption_corpus import Corpus
-from vlkit.training.caption_models import new_model, with_new_listener, with_new_words
+from vlkit.training.caption_models import new_model, set_rivals, with_new_listener, with_new_words
 from vlkit.training.caption_objectives import (
     CrossEntropy,
     CrossEntropySchedule,
@@ -30,6 +30,8 @@ from vlkit.training.run import Recipe, Run, RunOptions
 from vlkit.vision.encoder import ImageEncoder
 from vlkit.vision.regions import RegionSettings
 
+_RIVALS = 4200  # more would help a little, at 1.5 kB of weights each
+
 
 class CaptionerRecipe(Recipe):
     # These three describe a new model. A model that is fine-tuned keeps its own.
@@ -39,6 +41,8 @@ class CaptionerRecipe(Recipe):
 
     min_count: int = Field(2, ge=1)  # uses that earn a word its place in the vocabulary
     validation_share: float = Field(0.1, ge=0, lt=1)  # for data without a validation split
+    # A folder of photos, which need no captions: a caption should tell its photo from these.
+    rivals: Path | None = None
     pretraining: CrossEntropySchedule = CrossEntropySchedule(
         epochs=0, batch_size=256, learning_rate=1e-3, texts=20, regions=False, averaging=0.99
     )
@@ -89,9 +93,11 @@ def train_captioner(
         for image in read_captions(path)
         if (captions := [caption for caption in image.captions if words_of(caption)])
     ]
+    if recipe.rivals and not (recipe.listening.epochs or (start and start.listener)):
+        raise DataError("rivals need a listener, so give [listening] some epochs")
     run = Run(recipe, options, map(repr, [*((i.name, i.captions) for i in images), *unpaired]))
 
-    backbone, embed = None, None
+    backbone, embed, rivals = None, None, None
     if features is not None:
         store, keys = caption_data.import_features(images, features)
     else:
@@ -101,6 +107,8 @@ def train_captioner(
         embed = TextEncoder(checkpoint, run.device, fastest_dtype(run.device))
         encoder = ImageEncoder(checkpoint, shape.regions, run.device)
         store, keys = caption_data.encode_images(images, encoder, options.report)
+        if recipe.rivals:
+            rivals = caption_data.embed_rivals(recipe.rivals, _RIVALS, encoder, options.report)
         del encoder
     photos, validation = caption_data.split_photos(images, store, keys, recipe.validation_share)
     corpus = Corpus(photos, unpaired, validation)
@@ -119,8 +127,11 @@ def train_captioner(
     if (unpaired or recipe.listening.epochs) and model.concepts is None:
         raise DataError("training on texts, or a listener, needs a model with concept words")
     if recipe.listening.epochs and embed:
-        model = with_new_listener(model, corpus)
+        model = with_new_listener(model)
         run.stage("listening", Listening(model, corpus, embed, recipe.listening), recipe.listening)
+        set_rivals(model, photos.sample_embeddings(_RIVALS)[1])
+    if rivals is not None:
+        set_rivals(model, rivals)
     del embed
     if recipe.self_critical.epochs and recipe.self_critical.distinctness and not model.listener:
         raise DataError("distinctness needs a listener, so give [listening] some epochs")

@@ -65,13 +65,10 @@ class Listening(Objective):
         return super().epoch(generator)
 
     def forward(self, examples: Sequence[int]) -> Tensor:
-        # Padding costs as much as words, so like lengths go together.
-        ordered = torch.tensor(sorted(examples, key=lambda example: len(self.ids[example])))
-        parts = [[self.ids[example] for example in part] for part in ordered.chunk(3)]
-        heard = torch.cat([self.model.hear(part) for part in parts])
-        is_taught = ordered < len(self.captions)
-        errors = heard[is_taught] - self.targets[ordered[is_taught]].to(self.device)
-        owners = self.owners[ordered[~is_taught] - len(self.captions)].to(self.device)
+        heard, rows = self.model.hear([self.ids[row] for row in examples]), torch.tensor(examples)
+        is_taught = rows < len(self.captions)
+        errors = heard[is_taught] - self.targets[rows[is_taught]].to(self.device)
+        owners = self.owners[rows[~is_taught] - len(self.captions)].to(self.device)
         logits = _SHARPNESS * (heard[~is_taught] @ self.photos.T).float()
         misses = F.cross_entropy(logits, owners, reduction="sum")
         return (errors @ self.metric).float().square().sum() + self.finding * misses

@@ -139,6 +139,23 @@ def test_candidates_come_and_go(resolver):
     assert whole(chat, "the cat").status == "no_match" and chat.images == []
 
 
+@pytest.mark.parametrize("chosen, left", [("r1", "r2"), ("r2", "r1")])
+def test_an_image_that_leaves_play_was_the_one_just_talked_of(resolver, chosen, left):
+    chat = resolver.conversation({"r1": shape("red"), "r2": shape("red", 1), "b": shape("blue")})
+    assert whole(chat, "the red one").status == "ambiguous"
+    chat.add("B", "the blue one", mentions=[(0, 12)], candidates=[left, "b"])
+    assert whole(chat, "the red one").referents == [chosen]
+
+
+@pytest.mark.parametrize("again", ["it", "the cat", "the striped one"])
+def test_removing_another_image_does_not_move_the_talk(chat, again):
+    whole(chat, "the striped cat")
+    chat.remove_images("rocket")
+    answers = [whole(chat, text) for text in (again, "it", "the coffee", "the cat")]
+    assert [a.referents for a in answers] == [["cat"], ["cat"], ["coffee"], ["cat"]]
+    assert {a.status for a in answers} == {"resolved"}
+
+
 def test_restored_chat_goes_on_as_the_original(chat, resolver, tmp_path):
     play(chat, SCRIPT[:3])
     chat.save(tmp_path / "chat.json")

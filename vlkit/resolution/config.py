@@ -29,12 +29,15 @@ class MemorySettings(Settings):
     # Added to a new entity's logit. A wrong link costs more than a missed one, since it also
     # stops two look-alikes from pushing each other onto their own images.
     newness: float = 1.0
+    support: float = Field(0.5, ge=0)  # weight, in a link, of both sides fitting the same image
     repeat_weight: float = Field(0.4, ge=0, le=1)  # of a mention that says nothing new
-    discount: float = Field(0.3, ge=0, le=1)  # 0 adds the evidence up, and 1 averages it
+    discount: float = Field(0.5, ge=0, le=1)  # 0 adds the evidence up, and 1 averages it
     own_words: float = Field(0.25, ge=0)  # extra weight of the mention being answered
     # Different entities are different images.
-    elsewhere: float = Field(0.02, gt=0)  # weight of an entity being in no image
-    doubt: float = Field(0.01, gt=0, le=1)  # chance that two entities are one image after all
+    elsewhere: float = Field(0.005, gt=0)  # weight of an entity being in no image
+    doubt: float = Field(0.001, gt=0, le=1)  # chance that two entities are one image after all
+    # An entity with one mention is often a missed link, so it holds its image only this firmly.
+    lone_claim: float = Field(0.3, ge=0, le=1)
 
 
 class Calibration(Settings):

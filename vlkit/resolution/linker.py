@@ -5,16 +5,20 @@ describe, so what it learns on one kind of image holds for the others.
 """
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from vlkit.hub import loading
 from vlkit.resolution.observation import Entity, Observation
+from vlkit.resolution.queries import unit
 from vlkit.text.english import COLOURS
 
 LINKER_WEIGHTS = "linker.safetensors"
@@ -38,9 +42,24 @@ _LEAD_CUES = [
     set(words.split())
     for words in ("and or than", "then next now about after", "yes yeah ok okay agree sure", "but")
 ]
-MENTION_FEATURES = len(_OWN_CUES) + len(_LEAD_CUES) + 7
-PAIR_FEATURES = 21
-ENTITY_FEATURES = 6
+_MOVING_ON = {
+    *"next then now after second third fourth last followed leaves remaining rest".split()
+}
+_TALK_CUES = [
+    _MOVING_ON,
+    {*"ok okay yes yeah yep sure agree agreed good great cool done fine alright".split()},
+    {*"mean meant referring refer which talking sorry".split()},
+    {*"or but than instead rather also another prefer".split()},
+    {"is", "was"},
+]
+_OPENINGS = {*"the a an that this it its".split()}
+_COLOUR_STEMS = {colour[:4] for colour in COLOURS}
+
+# New features go last, so that an older linker gives them no weight and is otherwise as it was.
+MENTION_FEATURES = len(_OWN_CUES) + len(_LEAD_CUES) + 7 + len(_TALK_CUES) + 5
+PAIR_FEATURES = 27
+SAME_ROUND = 20  # among the pair features
+ENTITY_FEATURES = 12
 
 
 class Links(NamedTuple):
@@ -57,6 +76,7 @@ def link_features(
 ) -> Links:
     members = {member for entity in entities for member in entity.members}
     rows = {member: _pair_features(mention, member) for member in members}
+    uses = _uses(mention, members)
     depth = max((len(entity.members) for entity in entities), default=1)
     pairs = [
         [rows[member] for member in reversed(entity.members)]
@@ -64,9 +84,10 @@ def link_features(
         for entity in entities
     ]
     sizes = torch.tensor([len(entity.members) for entity in entities])
+    own = [_entity_features(mention, entity, uses) for entity in entities]
     return Links(
         torch.tensor(_mention_features(mention, previous), dtype=torch.float32),
-        torch.tensor([_entity_features(mention, e) for e in entities]).view(-1, ENTITY_FEATURES),
+        torch.tensor(own, dtype=torch.float32).view(-1, ENTITY_FEATURES),
         torch.tensor(pairs, dtype=torch.float32).view(len(entities), depth, PAIR_FEATURES),
         torch.arange(depth) < sizes[:, None],
     )
@@ -85,14 +106,29 @@ def _mention_features(mention: Observation, previous: Observation | None) -> lis
         not lead,
         previous is not None and previous.turn == mention.turn,
         previous is not None and previous.wording.is_plural,
+        *(bool(cues & lead) for cues in _TALK_CUES),
+        not {"last", "remaining", "final", "next"}.isdisjoint(wording.words),
+        not _MOVING_ON.isdisjoint(wording.trail),
+        "right" in wording.trail,
+        wording.trail[:1] == ["?"],
+        _OPENINGS.isdisjoint(wording.words[:1]),
     ]
 
 
-def _entity_features(mention: Observation, entity: Entity) -> list[float]:
+def _uses(mention: Observation, earlier: Iterable[Observation]) -> Counter[str]:
+    """How many of the `earlier` mentions had each of this one's words."""
+    return Counter(stem for one in earlier for stem in one.wording.stems & mention.wording.stems)
+
+
+def _entity_features(mention: Observation, entity: Entity, uses: Counter[str]) -> list[float]:
     own = mention.wording.stems
     said = [member.wording.stems for member in entity.members if member.wording.stems]
     usual = sum(len(own & stems) for stems in said) / max(1, len(said) * len(own))
     unheard = len(own.difference(*said))
+    gists = [member.gist for member in entity.members if member.wording.content]
+    last = entity.members[-1]
+    # "The Ferrari" has only ever been said of one car, and "the red one" of three.
+    shares = [count / uses[stem] for stem, count in _uses(mention, entity.members).items()]
     return [
         usual,
         1 - unheard / len(own) if own else 0.0,
@@ -100,6 +136,12 @@ def _entity_features(mention: Observation, entity: Entity) -> list[float]:
         float(bool(own) and not unheard),
         math.log(len(entity.members)) / 2,
         float(not said),
+        float(mention.gist @ unit(np.mean(gists, axis=0))) if own and gists else 0.0,
+        last.round == mention.round and mention.number - last.number > 4,
+        (last.round != mention.round and bool(own)) / 2,
+        max(shares, default=0),
+        math.fsum(shares) / max(1, len(uses)),
+        math.log1p(math.fsum(shares)),
     ]
 
 
@@ -131,6 +173,12 @@ def _pair_features(mention: Observation, earlier: Observation) -> list[float]:
         math.log1p(min(turns, 40)) / 2 - 1,
         mention.speaker == earlier.speaker,
         mention.round == earlier.round,
+        bool(own_stems & their_stems - _COLOUR_STEMS),
+        bool(mention.wording.phrases & earlier.wording.phrases),
+        bool(own) and own_stems <= their_stems,
+        bool(theirs) and their_stems <= own_stems,
+        0 < shared < min(len(own_stems), len(their_stems)),
+        len(mention.wording.words) - len(earlier.wording.words) > 2,
     ]
 
 
@@ -160,5 +208,10 @@ class Linker(nn.Module):
 
     def load(self, folder: Path) -> Self:
         with loading(folder):
-            self.load_state_dict(load_file(folder / LINKER_WEIGHTS))
+            weights = load_file(folder / LINKER_WEIGHTS)
+            for name, own in self.state_dict().items():
+                if own.dim() == 2:  # before format 4 there were fewer features
+                    missing = max(0, own.shape[1] - weights[name].shape[1])
+                    weights[name] = F.pad(weights[name], (0, missing))
+            self.load_state_dict(weights)
         return self.eval()

@@ -5,6 +5,8 @@ image is worked out afresh each time from all that was said of it, and earlier a
 back, so a mistake does not confirm itself.
 """
 
+from functools import cache
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -13,7 +15,7 @@ from scipy.special import softmax
 from vlkit.resolution.assignment import availability
 from vlkit.resolution.config import MemorySettings
 from vlkit.resolution.linker import Linker, link_features
-from vlkit.resolution.observation import Entity, Observation, Vector
+from vlkit.resolution.observation import Entity, Flags, Observation, Vector
 
 Array = NDArray[np.float64]
 
@@ -21,6 +23,10 @@ MAX_ENTITIES = 32  # the longest unmentioned goes first, so a turn's cost stays 
 _DISPUTED = 64  # among many images, only those that some entity favours can be taken
 _OUT_OF_PLAY = -4.0  # people do at times name an image that is no longer a candidate
 _PINNED = 30.0
+# An image that leaves play has mostly been chosen, ranked or dismissed, so it is the entity that
+# was talked of last, or else the one before. These are the logits.
+_WITHDRAWN, _WITHDRAWN_EARLIER = 8.0, 2.0
+_FEW = 3  # more that leave at once say nothing
 _TINY = 1e-12
 
 
@@ -29,6 +35,7 @@ class EntityMemory:
         self.linker, self.settings = linker, settings
         # Each holds its entities, with the most recently mentioned last.
         self.groupings: list[tuple[Entity, ...]] = [()] * settings.groupings
+        self.in_play: Flags = np.zeros(0, bool)
 
     def observe(
         self,
@@ -40,6 +47,7 @@ class EntityMemory:
     ) -> Array:
         """The probability that the mention means each of the `allowed` images."""
         settings = self.settings
+        self._note_withdrawals(mention)
         # Groupings share most entities, so each is scored once. The last stands for a new one.
         entities = list(dict.fromkeys(e for grouping in self.groupings for e in grouping))
         with torch.no_grad():
@@ -54,7 +62,8 @@ class EntityMemory:
         before = self._beliefs(entities, images)
         disputed = np.argsort(-before.max(axis=0), stable=True)[:_DISPUTED]
         claims = before[:, disputed][rows]
-        free = availability(claims * ~is_new[..., None], settings.elsewhere)
+        firmness = np.array([0, settings.lone_claim, 1])[[min(len(e.members), 2) for e in entities]]
+        free = availability(claims * firmness[rows, None], settings.elsewhere)
         taken = (1 - settings.doubt) * (1 - free)  # (groupings, options, disputed images)
 
         # A link needs the dialogue to suggest it, and the two sides to fit the same image.
@@ -63,7 +72,7 @@ class EntityMemory:
         support = np.log(fit.clip(min=0) + _TINY)
         support -= support[:, -1:]
         # Like words favour the same image whatever they mean, and the linker has counted them.
-        support = np.minimum(support, novelty[rows] * support)
+        support = settings.support * np.minimum(support, novelty[rows] * support)
         links = np.where(real, logits[rows] + support + settings.newness * is_new, -np.inf)
         if remember:
             # Seeded by the mention's number, so a dialogue always gets the same answers.
@@ -81,6 +90,23 @@ class EntityMemory:
         pooled[disputed] -= np.einsum("go,goi->i", weights, lost)
         # In a long chain the mention's own words would be drowned, even if the link is wrong.
         return _normalised(pooled * (own + _TINY) ** settings.own_words)
+
+    def _note_withdrawals(self, mention: Observation) -> None:
+        before, self.in_play = self.in_play, mention.in_play
+        if len(before) != len(self.in_play) or (self.in_play & ~before).any():
+            return
+        gone = np.flatnonzero(before & ~self.in_play).tolist()
+        # With "it", the talk has not moved on, so what left was something else.
+        if not (0 < len(gone) <= _FEW and mention.wording.content):
+            return
+
+        # Cached, so that groupings go on sharing their entities.
+        marked = cache(lambda entity, logit: entity.withdrawing(gone, logit))
+        logits = [_WITHDRAWN_EARLIER, *[_WITHDRAWN] * len(gone)]
+        self.groupings = [
+            (*own[: -len(logits)], *map(marked, own[-len(logits) :], logits[-len(own) :]))
+            for own in self.groupings
+        ]
 
     def _table(self, entities: list[Entity]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
         """Each grouping's entities by their index, padded with the new one, which ends each row."""
@@ -102,6 +128,8 @@ class EntityMemory:
         scores = (torch.from_numpy(pooled) @ torch.from_numpy(images).T).double().numpy()
         for row, entity in zip(scores, entities, strict=True):
             row[: len(entity.in_play)] -= _OUT_OF_PLAY * entity.in_play
+            for slot, logit in entity.withdrawn.items():
+                row[slot] += logit
             if entity.pinned is not None:
                 row[entity.pinned] = row.max() + _PINNED
         beliefs: Array = softmax(scores, axis=1)

@@ -1,6 +1,7 @@
 """A mention as memory takes it in, and the entity that mentions of one image add up to."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -36,10 +37,11 @@ class Entity:
     weight: float
     in_play: Flags  # at every one of its mentions
     pinned: int | None
+    withdrawn: dict[int, float]  # logits for the slots that left play as it was talked of
 
     @classmethod
     def unseen(cls, like: Observation) -> Self:
-        return cls((), np.zeros_like(like.query), 0.0, like.in_play, None)
+        return cls((), np.zeros_like(like.query), 0.0, like.in_play, None, {})
 
     def joined_by(self, mention: Observation, weight: float) -> Self:
         members = [*self.members, mention]
@@ -51,4 +53,9 @@ class Entity:
             self.weight + weight,
             self.in_play & mention.in_play[: len(self.in_play)],
             self.pinned if mention.pinned is None else mention.pinned,
+            self.withdrawn,
         )
+
+    def withdrawing(self, slots: Iterable[int], logit: float) -> Self:
+        raised = {slot: self.withdrawn.get(slot, 0) + logit for slot in slots}
+        return replace(self, withdrawn=self.withdrawn | raised)

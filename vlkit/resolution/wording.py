@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 from vlkit.data.dialogue import Mention, Turn
 from vlkit.resolution.prompt import normalise
@@ -36,6 +37,7 @@ _MAX_PHRASE = 12  # words; a longer mention is a whole message, and these patter
 class Wording:
     words: list[str]
     lead: list[str]  # the message's words just before the mention
+    trail: list[str]  # and its words and question marks just after
     content: frozenset[str]  # the words that describe, without their endings
     is_question: bool
     is_whole_message: bool
@@ -50,6 +52,12 @@ class Wording:
     def stems(self) -> frozenset[str]:
         """Four letters are enough to match "choc" or "rectangular", and most typos."""
         return frozenset(word[:4] for word in self.content)
+
+    @cached_property
+    def phrases(self) -> frozenset[tuple[str, str]]:
+        """The stems that stand side by side."""
+        pairs = pairwise(word[:4] for word in self.words)
+        return frozenset(pair for pair in pairs if self.stems.issuperset(pair))
 
 
 def read_wording(turn: Turn, mention: Mention, noun: str | None) -> Wording:
@@ -72,6 +80,7 @@ def read_wording(turn: Turn, mention: Mention, noun: str | None) -> Wording:
     return Wording(
         words=words,
         lead=words_of(turn.text[max(0, mention.start - 60) : mention.start])[-4:],
+        trail=re.findall(r"\w+|\?", turn.text[mention.end : mention.end + 40].lower()),
         content=frozenset(content),
         is_question="?" in turn.text[mention.end - 1 : mention.end + 20],
         is_whole_message=mention.end - mention.start == len(turn.text),

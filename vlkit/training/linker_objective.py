@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vlkit.data.dialogue import Dialogue
-from vlkit.resolution.linker import Linker, Links, link_features
+from vlkit.resolution.linker import SAME_ROUND, Linker, Links, link_features
 from vlkit.resolution.memory import MAX_ENTITIES
 from vlkit.resolution.observation import Entity, Observation
 from vlkit.resolution.queries import Queries
@@ -52,7 +52,7 @@ class LinkerObjective(Objective):
         links, targets = zip(*(self.examples[index] for index in examples), strict=True)
         batch = Links(*(_stack_padded(part).to(self.device) for part in zip(*links, strict=True)))
         if self.training:  # most chats have no rounds, so the linker must also do without
-            batch.pairs[torch.rand(len(examples)) < 0.3, ..., -1] = 1
+            batch.pairs[torch.rand(len(examples)) < 0.3, ..., SAME_ROUND] = 1
         logits = torch.cat(self.linker(batch), dim=-1)
         wanted = torch.tensor(targets, device=self.device) % logits.shape[1]
         return F.cross_entropy(logits, wanted, reduction="sum")

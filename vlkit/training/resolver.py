@@ -25,6 +25,8 @@ from vlkit.training.loop import Schedule
 from vlkit.training.run import Recipe, Run, RunOptions
 from vlkit.vision.embeddings import EmbeddingSource
 
+_MAIN_WEIGHT = 3  # for the linker, of the main dialogues beside those that only it learns from
+
 
 class ResolverRecipe(Recipe):
     backbone: BackboneName = BackboneName()
@@ -34,7 +36,7 @@ class ResolverRecipe(Recipe):
     describing: Schedule = Schedule(
         epochs=3, batch_size=2, accumulation=2, learning_rate=6e-4, averaging=0.98
     )
-    linking: Schedule = Schedule(epochs=12, batch_size=64, learning_rate=5e-3, weight_decay=0.1)
+    linking: Schedule = Schedule(epochs=8, batch_size=64, learning_rate=5e-3, weight_decay=1.5)
 
     @model_validator(mode="after")
     def _new_models_start_from_scratch(self) -> Self:
@@ -72,9 +74,10 @@ def train_resolver(
 
     encoders = TextEncoder(checkpoint, run.device, dtype), EmbeddingSource(checkpoint, run.device)
     models = Models(config, crdg.eval(), linker, Nouns.embed(encoders[0]), *encoders)
+    linked = [*dialogues] * _MAIN_WEIGHT + [*linking_dialogues]
     examples = [
         example
-        for dialogue in (everything if recipe.linking.epochs else [])
+        for dialogue in (linked if recipe.linking.epochs else [])
         for example in link_examples(
             dialogue, Queries(models.embed_texts, config.memory, dialogue.topic)
         )

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from vlkit.data.dialogue import Mention, Turn
 from vlkit.hardware import varying_lengths
 from vlkit.resolution.crdg import Crdg
+from vlkit.resolution.drafts import Drafter
 from vlkit.resolution.mention_finder import mentions_in
 from vlkit.resolution.prompt import DESCRIPTION_TOKENS, Block, Line, normalise
 from vlkit.resolution.token_tree import TokenTree
@@ -20,7 +22,6 @@ from vlkit.text.english import content_words
 # A description may use these and the chat's own tokens, so it cannot bring in a thing that only
 # the training data had.
 _GLUE = "the a an one ones with without and or that is has not in on of two"
-_DRAFT_TOKENS = 8
 _REMEMBERED = 8
 _BRANCHES_AT_ONCE = 32
 
@@ -29,8 +30,8 @@ _BRANCHES_AT_ONCE = 32
 class _Branch:
     question: list[int]
     fork: int
-    source: list[int]  # the chat so far, the mention and earlier descriptions, to copy from
     allowed: Tensor
+    drafter: Drafter
     draft: list[int]
     written: list[int] = field(default_factory=list)
 
@@ -64,7 +65,7 @@ class Describer:
                     yield line.turn.model_copy(update={"mentions": pending})
                     pending = []
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def _read(self, block: Block) -> list[list[Mention]]:
         from transformers import DynamicCache
 
@@ -104,13 +105,12 @@ class Describer:
         if (question := prompter.question(turn, mention)) is None:
             return None
         words = prompter.encode_words(turn.words_at(mention))
-        source = [*(token for line in lines for token in line.ids), *words, prompter.end]
-        allowed = torch.tensor(sorted({*source, *prompter.fixed(f" {_GLUE}")}))
-        # A pronoun's description is mostly the last one, and others are mostly their own words.
+        chat = [line.ids for line in lines]
+        allowed = sorted({*chain(*chat), *words, prompter.end, *prompter.fixed(f" {_GLUE}")})
         is_pronoun = not content_words(turn.words_at(mention))
-        draft = self._written[-1] if is_pronoun and self._written else words
-        source += (token for ids in [*self._written, draft] for token in [*ids, prompter.end])
-        return _Branch(question, fork, source, allowed.to(self.crdg.model.device), draft)
+        drafter = Drafter(chat, self._written, words, is_pronoun, prompter.end)
+        device = self.crdg.model.device
+        return _Branch(question, fork, torch.tensor(allowed, device=device), drafter, drafter([]))
 
     def _write(self, tree: TokenTree, branches: list[_Branch], cache: Any) -> None:
         """Greedy decoding. A pass also checks a draft copied from the chat, so few are needed."""
@@ -133,7 +133,7 @@ class Describer:
                     del active[number]
                 else:
                     tree.drop(number, range(first + accepted, places.stop))
-                    branch.draft = _draft(branch.written, branch.source)
+                    branch.draft = branch.drafter(branch.written)
 
     def _accept(self, branch: _Branch, choices: list[int]) -> int | None:
         """Keep choices up to the first that leaves the draft: how many, or None at the end."""
@@ -163,15 +163,6 @@ def _found(line: Line, logits: Tensor) -> list[Mention]:
         for mention in found
         if not any(m.start < mention.end and mention.start < m.end for m in turn.mentions or [])
     ]
-
-
-def _draft(written: list[int], source: list[int]) -> list[int]:
-    """What followed the last written tokens when the chat last had them."""
-    for size in (3, 2, 1):
-        for end in range(len(source) - 1, size - 1, -1):
-            if source[end - size : end] == written[-size:]:
-                return source[end : end + _DRAFT_TOKENS]
-    return []
 
 
 def _loop_length(ids: list[int]) -> int:

@@ -5,20 +5,19 @@ describe, so what it learns on one kind of image holds for the others.
 """
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from vlkit.hub import loading
-from vlkit.resolution.observation import Entity, Observation
-from vlkit.resolution.queries import unit
+from vlkit.resolution.observation import Entity, Observation, Vector
 from vlkit.text.english import COLOURS
 
 LINKER_WEIGHTS = "linker.safetensors"
@@ -74,22 +73,18 @@ class Links(NamedTuple):
 def link_features(
     mention: Observation, entities: Sequence[Entity], previous: Observation | None
 ) -> Links:
-    members = {member for entity in entities for member in entity.members}
-    rows = {member: _pair_features(mention, member) for member in members}
-    uses = _uses(mention, members)
-    depth = max((len(entity.members) for entity in entities), default=1)
-    pairs = [
-        [rows[member] for member in reversed(entity.members)]
-        + [[0.0] * PAIR_FEATURES] * (depth - len(entity.members))
-        for entity in entities
-    ]
-    sizes = torch.tensor([len(entity.members) for entity in entities])
-    own = [_entity_features(mention, entity, uses) for entity in entities]
+    # Entities share most of their members, so each is looked at once. Row 0 is for padding.
+    members = list(dict.fromkeys(member for entity in entities for member in entity.members))
+    row_of = {member: row for row, member in enumerate(members, 1)}
+    rows = np.zeros((len(entities), max((len(e.members) for e in entities), default=1)), int)
+    for own, entity in zip(rows, entities, strict=True):
+        own[: len(entity.members)] = [row_of[member] for member in reversed(entity.members)]
+    pairs = [[0.0] * PAIR_FEATURES, *(_pair_features(mention, member) for member in members)]
     return Links(
         torch.tensor(_mention_features(mention, previous), dtype=torch.float32),
-        torch.tensor(own, dtype=torch.float32).view(-1, ENTITY_FEATURES),
-        torch.tensor(pairs, dtype=torch.float32).view(len(entities), depth, PAIR_FEATURES),
-        torch.arange(depth) < sizes[:, None],
+        torch.from_numpy(_entity_features(mention, entities, members, rows)),
+        torch.from_numpy(np.array(pairs, np.float32)[rows]),
+        torch.from_numpy(rows > 0),
     )
 
 
@@ -115,34 +110,38 @@ def _mention_features(mention: Observation, previous: Observation | None) -> lis
     ]
 
 
-def _uses(mention: Observation, earlier: Iterable[Observation]) -> Counter[str]:
-    """How many of the `earlier` mentions had each of this one's words."""
-    return Counter(stem for one in earlier for stem in one.wording.stems & mention.wording.stems)
-
-
-def _entity_features(mention: Observation, entity: Entity, uses: Counter[str]) -> list[float]:
-    own = mention.wording.stems
-    said = [member.wording.stems for member in entity.members if member.wording.stems]
-    usual = sum(len(own & stems) for stems in said) / max(1, len(said) * len(own))
-    unheard = len(own.difference(*said))
-    gists = [member.gist for member in entity.members if member.wording.content]
-    last = entity.members[-1]
+def _entity_features(
+    mention: Observation,
+    entities: Sequence[Entity],
+    members: Sequence[Observation],
+    rows: NDArray[np.int64],
+) -> Vector:
+    own = sorted(mention.wording.stems)
+    said = [frozenset[str](), *(member.wording.stems for member in members)]
+    uses = np.array([[stem in stems for stem in own] for stems in said], bool)
+    counts = uses[rows].sum(axis=1)  # (entities, the mention's stems)
+    describing = np.array([bool(stems) for stems in said])[rows].sum(axis=1)
+    unheard = (counts == 0).sum(axis=1)
     # "The Ferrari" has only ever been said of one car, and "the red one" of three.
-    shares = [count / uses[stem] for stem, count in _uses(mention, entity.members).items()]
-    return [
-        usual,
-        1 - unheard / len(own) if own else 0.0,
-        math.log1p(min(unheard, 6)) / 2,
-        float(bool(own) and not unheard),
-        math.log(len(entity.members)) / 2,
-        float(not said),
-        float(mention.gist @ unit(np.mean(gists, axis=0))) if own and gists else 0.0,
-        last.round == mention.round and mention.number - last.number > 4,
-        (last.round != mention.round and bool(own)) / 2,
-        max(shares, default=0),
-        math.fsum(shares) / max(1, len(uses)),
-        math.log1p(math.fsum(shares)),
+    shares = counts / uses.sum(axis=0).clip(min=1)
+    latest = [entity.members[-1] for entity in entities]
+    is_this_round = np.array([last.round == mention.round for last in latest], bool)
+    is_done = np.array([mention.number - last.number > 4 for last in latest], bool)
+    columns = [
+        counts.sum(axis=1) / (describing * len(own)).clip(min=1),
+        (len(own) - unheard) / max(1, len(own)),
+        np.log1p(unheard.clip(max=6)) / 2,
+        bool(own) & (unheard == 0),
+        np.log((rows > 0).sum(axis=1)) / 2,
+        describing == 0,
+        [mention.gist @ entity.gist if own else 0 for entity in entities],
+        is_this_round & is_done,
+        (~is_this_round & bool(own)) / 2,
+        shares.max(axis=1, initial=0),
+        shares.sum(axis=1) / max(1, uses.any(axis=0).sum()),
+        np.log1p(shares.sum(axis=1)),
     ]
+    return np.array(columns, np.float32).T
 
 
 def _pair_features(mention: Observation, earlier: Observation) -> list[float]:

@@ -53,7 +53,7 @@ class EntityMemory:
         with torch.no_grad():
             logits = torch.cat(self.linker(link_features(mention, entities, previous))).numpy()
         entities.append(Entity.unseen(mention))
-        novelty = np.array([_novelty(mention, entity) for entity in entities])
+        novelty = _novelty(mention, entities)
         weights = novelty.clip(min=settings.repeat_weight) * bool(mention.wording.content)
         joined = [e.joined_by(mention, float(w)) for e, w in zip(entities, weights, strict=True)]
         rows, real = self._table(entities)  # (groupings, options)
@@ -119,13 +119,11 @@ class EntityMemory:
         real[:, -1] = True
         return rows, real
 
-    def _pooled(self, entity: Entity) -> Vector:
-        return entity.evidence / np.float32(max(1.0, entity.weight) ** self.settings.discount)
-
     def _beliefs(self, entities: list[Entity], images: Vector) -> Array:
-        pooled = np.stack([self._pooled(entity) for entity in entities])
+        evidence = np.array([entity.evidence for entity in entities])
         # NumPy would wake threads of its own, which then spin while the next turn needs the cores.
-        scores = (torch.from_numpy(pooled) @ torch.from_numpy(images).T).double().numpy()
+        scores = (torch.from_numpy(evidence) @ torch.from_numpy(images).T).double().numpy()
+        scores /= np.array([[max(1.0, e.weight) ** self.settings.discount] for e in entities])
         for row, entity in zip(scores, entities, strict=True):
             row[: len(entity.in_play)] -= _OUT_OF_PLAY * entity.in_play
             for slot, logit in entity.withdrawn.items():
@@ -145,10 +143,11 @@ class EntityMemory:
         return belief
 
 
-def _novelty(mention: Observation, entity: Entity) -> float:
+def _novelty(mention: Observation, entities: list[Entity]) -> Array:
     """Saying "the black one" again is hardly more evidence than saying it once."""
-    said = (float(mention.gist @ m.gist) for m in entity.members if m.wording.content)
-    return max(0.0, 1 - max([0.0, *said]) ** 2)
+    likeness = cache(lambda said: float(mention.gist @ said.gist) if said.wording.content else 0.0)
+    closest = np.array([max([0.0, *map(likeness, entity.members)]) for entity in entities])
+    return (1 - closest**2).clip(min=0)
 
 
 def _normalised(weights: Array) -> Array:

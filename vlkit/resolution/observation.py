@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -13,6 +14,10 @@ Vector = NDArray[np.float32]
 Flags = NDArray[np.bool_]
 
 _MEMBERS_KEPT = 8
+
+
+def unit(vector: Vector) -> Vector:
+    return vector / np.float32(max(float(np.linalg.norm(vector)), 1e-4))
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +47,11 @@ class Entity:
     @classmethod
     def unseen(cls, like: Observation) -> Self:
         return cls((), np.zeros_like(like.query), 0.0, like.in_play, None, {})
+
+    @cached_property
+    def gist(self) -> Vector:
+        gists = (member.gist for member in self.members if member.wording.content)
+        return unit(sum(gists, np.zeros_like(self.evidence)))
 
     def joined_by(self, mention: Observation, weight: float) -> Self:
         members = [*self.members, mention]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from vlkit.resolution.config import MemorySettings
-from vlkit.resolution.observation import Vector
+from vlkit.resolution.observation import Vector, unit
 from vlkit.resolution.wording import Wording, split_lacking, with_noun
 from vlkit.text.english import content_words, head_noun
 
@@ -59,10 +59,6 @@ class Queries:
             return self.plain(shown)
         absent = self.plain(lacking) - self.plain(self.neutral)
         return self.plain(shown) - np.float32(_LACKING_WEIGHT) * absent
-
-
-def unit(vector: Vector) -> Vector:
-    return vector / np.float32(max(float(np.linalg.norm(vector)), 1e-4))
 
 
 def _as_caption(text: str) -> str | None:

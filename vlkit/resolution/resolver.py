@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 import torch
 
+from vlkit.attention import attend_backwards
 from vlkit.data.dialogue import Dialogue
 from vlkit.errors import DataError
 from vlkit.hardware import choose_device
@@ -47,6 +48,7 @@ class Resolver:
         # In float32, a turn gets the same answer live, in a file, and whatever follows it.
         crdg = Crdg(config.crdg, hardware, torch.float32).load(folder).merged()
         pack_linears(crdg.model.base_model)
+        attend_backwards(crdg.model)
         checkpoint = config.backbone.fetch()
         encoders = (
             TextEncoder.repeatable(checkpoint, hardware),

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from vlkit.hardware import has_fast_bfloat16
 
+GELUS = {"gelu_pytorch_tanh": "tanh", "gelu": "none"}  # by their names in transformers
+
 
 class FrozenLinear(nn.Module):
     """Stays on its weight's device. `gelu` names an approximation of the GELU to apply after."""

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 import transformers
 from torch.nn.utils.rnn import pad_sequence
 
-from benchmarks.speed.timing import CPU, DTYPE, compare, row, seconds
+from benchmarks.speed.timing import CPU, DTYPE, ROUNDS, compare, row, seconds
 from vlkit import Resolver
 from vlkit.data.dialogue import Dialogue, Mention, Turn
 from vlkit.hub import load_weights
@@ -62,11 +62,16 @@ def time_resolving(dialogue: Dialogue) -> None:
 
     resolver.conversation(dialogue.images).add(None, "the red one")  # loads the text tower
     plain(next(filter(None, prompts)))
-    chat, times = resolver.conversation(dialogue.images, topic=dialogue.topic), []
-    for turn, own in zip(turns, prompts, strict=True):
-        ours = seconds(lambda turn=turn: chat.add(turn.speaker, turn.text, round=turn.round))
-        if own:
-            times.append(1e3 * np.array([ours, seconds(lambda own=own: plain(own))]) / len(own))
+
+    def live() -> Iterator[np.ndarray]:
+        forget()
+        chat = resolver.conversation(dialogue.images, topic=dialogue.topic)
+        for turn, own in zip(turns, prompts, strict=True):
+            ours = seconds(lambda turn=turn: chat.add(turn.speaker, turn.text, round=turn.round))
+            if own:
+                yield 1e3 * np.array([ours, seconds(lambda own=own: plain(own))]) / len(own)
+
+    times = np.median([list(live()) for _ in range(ROUNDS)], axis=0)
     peer = "The same CRDG through `generate`, then the text tower"
     row("A live mention, found and resolved: median", peer, *np.median(times, axis=0))
     row("The same: 95th percentile", "The same", *np.percentile(times, 95, axis=0))

@@ -1,3 +1,5 @@
+from copy import deepcopy
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,11 +9,13 @@ from hypothesis import strategies as st
 
 from benchmarks.random_models import save_tokenizer
 from tests.samples import chats
+from vlkit.attention import attend_backwards
 from vlkit.data.dialogue import Dialogue, Mention, Turn
 from vlkit.resolution import describer
 from vlkit.resolution.config import CrdgConfig
 from vlkit.resolution.crdg import Crdg
 from vlkit.resolution.describer import Describer
+from vlkit.resolution.drafts import Drafter
 from vlkit.resolution.mention_finder import mentions_in, tags_of
 from vlkit.resolution.prompt import LINE_TOKENS, normalise
 from vlkit.resolution.token_tree import TokenTree
@@ -79,6 +83,25 @@ def test_turn_by_turn_equals_all_at_once(crdg, find):
     ]
     live = Describer(crdg)
     assert [next(live.read([turn])) for turn in turns] == list(Describer(crdg).read(turns))
+
+
+def test_quicker_attention_computes_the_same(crdg):
+    tree, quick, cache = TokenTree(list(range(2, 150))), deepcopy(crdg), transformers.DynamicCache()
+    attend_backwards(quick.model)
+    assert quick.model.config._attn_implementation != crdg.model.config._attn_implementation
+    with torch.no_grad():
+        states = [quick(tree, cache)[0]]
+        for fork, length in [(100, 3), (148, 200)]:
+            tree.grow(tree.fork(fork), list(range(2, 2 + length)))
+            states.append(quick(tree, cache)[0])
+        torch.testing.assert_close(torch.cat(states), crdg(tree)[0], atol=1e-4, rtol=0)
+
+
+def test_drafts_copy_the_mention_the_last_description_or_the_chat():
+    chat, earlier, end = [[1, 2, 3, 4], [9, 3, 8]], [[1, 5], [6, 7]], 0
+    assert Drafter(chat, earlier, [1, 2], False, end)([]) == [1, 2]
+    assert Drafter(chat, earlier, [9], True, end)([]) == [6, 7]
+    assert Drafter(chat, [], [5], False, end)([5, 2]) == [3, 4]
 
 
 def test_merged_adapter_computes_the_same(language_model):

@@ -8,13 +8,13 @@ from typing import Any, Self
 import torch
 import torch.nn.functional as F
 from cachetools import LRUCache
-from torch import Tensor
+from torch import Tensor, nn
 
 from vlkit.attention import attention_for
 from vlkit.checkpoint import Checkpoint
 from vlkit.hardware import has_fast_bfloat16
 from vlkit.hub import load_weights, loading_quietly
-from vlkit.packing import pack_linears
+from vlkit.packing import GELUS, FrozenLinear, pack_linears
 
 _CACHED_TEXTS = 20_000
 
@@ -44,7 +44,7 @@ class TextEncoder:
         """Unit-length embeddings on the CPU: (texts, size). Letter case makes no difference."""
         # SigLIP was trained on lower case, and CLIP's tokenizer lowers it anyway.
         texts = [" ".join(text.lower().split()) for text in texts]
-        with self._lock, torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+        with self._lock, torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
             known = {text: self._cache[text] for text in texts if text in self._cache}
             new = [text for text in dict.fromkeys(texts) if text not in known]
             for start in range(0, len(new), self.batch_size):
@@ -82,7 +82,10 @@ class TextEncoder:
         model_class = getattr(transformers, name.get(self.checkpoint.family, "Siglip2TextModel"))
         how = {"dtype": self.dtype, "attn_implementation": attention_for(self.device, self.dtype)}
         model = load_weights(model_class, folder, config=both.text_config, **how)
-        pack_linears(model.to(self.device))
+        model.to(self.device)
+        if not is_clip:
+            _trim_siglip(model.encoder.layers, both.text_config.hidden_act)
+        pack_linears(model)
         tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
         def embed(texts: list[str]) -> Tensor:
@@ -100,3 +103,11 @@ class TextEncoder:
             return embeddings
 
         return embed
+
+
+def _trim_siglip(layers: Sequence[Any], activation: str) -> None:
+    for mlp in (layer.mlp for layer in layers if activation in GELUS):
+        mlp.fc1 = FrozenLinear(mlp.fc1.weight, mlp.fc1.bias, GELUS[activation])
+        mlp.activation_fn = nn.Identity()
+    # Only the last position is read, so the last layer need not finish the others.
+    layers[-1].mlp.register_forward_pre_hook(lambda _, inputs: inputs[0][:, -1:])

@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -28,6 +29,12 @@ _REMARK = 200  # characters from the start of a mention, in which a message is s
 _PLURAL_REST = 0.02  # the share left to the images that a plural does not take
 
 
+class _Heard(NamedTuple):
+    wording: Wording
+    meant: list[int]
+    remark: frozenset[str]  # the stems that its message went on to say of it
+
+
 class Answerer:
     """One dialogue's state on the image side. With no linker it is the paper's plain method."""
 
@@ -47,8 +54,7 @@ class Answerer:
         self.memory = EntityMemory(linker, config.memory) if linker else None
         self.previous: Observation | None = None
         self.recent: deque[list[int]] = deque(maxlen=_RECENT)
-        self.heard: deque[tuple[Wording, list[int]]] = deque(maxlen=_HEARD)
-        self.talk: deque[frozenset[str]] = deque(maxlen=_HEARD)  # the stems said of each of those
+        self.heard: deque[_Heard] = deque(maxlen=_HEARD)
         self.corrected: dict[frozenset[str], int] = {}
 
     def prefetch(self, described: Iterable[tuple[Turn, Mention]]) -> None:
@@ -83,8 +89,8 @@ class Answerer:
             seen = self._observe(number, turn, wording, description, in_play, pinned)
             probabilities, slots, status = self._with_memory(self.memory, seen, description)
             description = self._fitting(wording, description, slots)
-            self.heard.append((seen.wording, slots))
-            self.talk.append(wording_of(turn.text[mention.start :][:_REMARK], None).stems)
+            remark = wording_of(turn.text[mention.start :][:_REMARK], None).stems
+            self.heard.append(_Heard(seen.wording, slots, remark))
             self.previous = seen
         else:
             text = self.queries.plain(with_noun(description, self.queries.noun))
@@ -142,7 +148,7 @@ class Answerer:
             return wording
         described = wording_of(description, self.queries.noun)
         # In "the dog is a wild card, take it", the CRDG may call it "the wild card": no new thing.
-        new = described.stems.difference(self._heard_stems(), *self.talk)
+        new = described.stems.difference(self._heard_stems(), *(one.remark for one in self.heard))
         if 2 * len(new) > len(described.stems):
             return replace(wording, content=described.content, wanted=description)
         return wording
@@ -151,14 +157,14 @@ class Answerer:
         """The CRDG never sees the images, and may borrow words that were said of another one."""
         if wording.is_plural or wording.ruled_out:
             return description
-        own = [said for said, meant in self.heard if meant == slots and said.content]
+        own = [said for said, meant, _ in self.heard if meant == slots and said.content]
         added = wording_of(description, self.queries.noun).stems - wording.stems
         if added.difference(*(said.stems for said in own)).isdisjoint(self._heard_stems()):
             return description
         return wording.wanted if wording.content or not own else own[-1].wanted
 
     def _heard_stems(self) -> set[str]:
-        return {stem for said, _ in self.heard for stem in said.stems}
+        return {stem for one in self.heard for stem in one.wording.stems}
 
     def _with_memory(
         self, memory: EntityMemory, seen: Observation, description: str

@@ -41,8 +41,9 @@ class Listening(Objective):
         chosen, embeddings = corpus.photos.sample_embeddings()
         # Taking the mean off changes no probability, and spares bfloat16 a large common part.
         self.photos = nn.Buffer(embeddings - embeddings.mean(dim=0), persistent=False)
-        paired = [(row, words) for row, photo in enumerate(chosen) for words in corpus.words(photo)]
-        self.owners = torch.tensor([row for row, _ in paired])
+        sought = enumerate(chosen if self.finding else [])
+        paired = [(row, words) for row, photo in sought for words in corpus.words(photo)]
+        self.owners = torch.tensor([row for row, _ in paired], dtype=torch.long)
         everything = [*self.captions, *(words for _, words in paired)]
         limit = model.config.architecture.max_words
         self.ids = [model.vocabulary.encode(words[:limit]) for words in everything]

@@ -13,7 +13,7 @@ from vlkit.hardware import fastest_dtype
 from vlkit.model_folder import locate, read_config
 from vlkit.resolution.config import KIND, CrdgConfig, MemorySettings, ResolverConfig
 from vlkit.resolution.crdg import Crdg
-from vlkit.resolution.linker import Linker
+from vlkit.resolution.linker import Linker, Links
 from vlkit.resolution.models import Models
 from vlkit.resolution.nouns import Nouns
 from vlkit.resolution.queries import Queries
@@ -74,15 +74,11 @@ def train_resolver(
 
     encoders = TextEncoder(checkpoint, run.device, dtype), EmbeddingSource(checkpoint, run.device)
     models = Models(config, crdg.eval(), linker, Nouns.embed(encoders[0]), *encoders)
-    linked = [*dialogues] * _MAIN_WEIGHT + [*linking_dialogues]
-    examples = [
-        example
-        for dialogue in (linked if recipe.linking.epochs else [])
-        for example in link_examples(
-            dialogue, Queries(models.embed_texts, config.memory, dialogue.topic)
-        )
-    ]
-    if examples:
+    main, extra = (
+        _link_examples(models, own if recipe.linking.epochs else [])
+        for own in (dialogues, linking_dialogues)
+    )
+    if examples := _MAIN_WEIGHT * main + extra:
         run.stage("linking", LinkerObjective(linker, examples), recipe.linking)
     elif not folder:
         raise DataError(
@@ -93,6 +89,11 @@ def train_resolver(
     if run.accelerator.is_main_process:
         models.config = config.model_copy(update={"calibration": calibrate(models, everything)})
     return run.finish([models])
+
+
+def _link_examples(models: Models, dialogues: Sequence[Dialogue]) -> list[tuple[Links, int]]:
+    embed, settings = models.embed_texts, models.config.memory
+    return [one for d in dialogues for one in link_examples(d, Queries(embed, settings, d.topic))]
 
 
 def _starting_config(recipe: ResolverRecipe, folder: Path | None) -> ResolverConfig:

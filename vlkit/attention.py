@@ -29,8 +29,8 @@ def attend_backwards(model: Any) -> None:
     from transformers import AttentionInterface
 
     if model.device.type == "cpu" and model.config._attn_implementation == "sdpa":
-        AttentionInterface.register("backwards", _attend_backwards)
-        model.set_attn_implementation("backwards")
+        AttentionInterface.register("vlkit_backwards", _attend_backwards)
+        model.set_attn_implementation("vlkit_backwards")
 
 
 def _attend_backwards(

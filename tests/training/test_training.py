@@ -182,6 +182,13 @@ def test_training_stops_early_when_the_score_stalls(backbone, shapes, tmp_path):
     assert sum(report.score is not None for report in reports) == 3
 
 
+def test_of_epochs_that_score_alike_the_last_is_kept(backbone, shapes, tmp_path, monkeypatch):
+    monkeypatch.setattr(CrossEntropy, "validate", lambda self: 1.0)
+    train(tmp_path, tiny_captioner_recipe(backbone, epochs=3), shapes)
+    kept, last = CaptionModel.load(tmp_path).norm.weight, weights(tmp_path)["model.norm.weight"]
+    torch.testing.assert_close(kept, last, atol=1e-3, rtol=0)
+
+
 def test_test_photos_are_never_read_and_missing_ones_are_reported(backbone, tmp_path, caplog):
     (tmp_path / "data").mkdir()
     (write_shapes(tmp_path / "data" / "train", 9) / "3.png").unlink()

@@ -172,7 +172,8 @@ class _Loop:
         with self._using(self._result()), torch.no_grad(), self.accelerator.autocast():
             if (score := self.objective.validate()) is None:
                 return
-            if score > max(self.state.scores, default=-math.inf):
+            # A few validation photos are soon all right, and the later of equals has learnt more.
+            if score >= max(self.state.scores, default=-math.inf):
                 self.state.best = self._copy()
         self.state.scores.append(score)
         self._report(score=score)

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from vlkit.hub import loading
 from vlkit.resolution.observation import Entity, Observation, Vector
+from vlkit.resolution.wording import stem_of
 from vlkit.text.english import COLOURS
 
 LINKER_WEIGHTS = "linker.safetensors"
@@ -52,7 +53,7 @@ _TALK_CUES = [
     {"is", "was"},
 ]
 _OPENINGS = {*"the a an that this it its".split()}
-_COLOUR_STEMS = {colour[:4] for colour in COLOURS}
+_COLOUR_STEMS = set(map(stem_of, COLOURS))
 
 # New features go last, so that an older linker gives them no weight and is otherwise as it was.
 MENTION_FEATURES = len(_OWN_CUES) + len(_LEAD_CUES) + 7 + len(_TALK_CUES) + 5

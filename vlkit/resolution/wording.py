@@ -33,6 +33,11 @@ _QUANTITY = _PLURAL_HEADS | _PLURAL_ALONE | set(_NUMBERS) | {"remaining"}
 _MAX_PHRASE = 12  # words; a longer mention is a whole message, and these patterns misread it
 
 
+def stem_of(word: str) -> str:
+    """Four letters are enough to match "choc" or "rectangular", and most typos."""
+    return word[:4]
+
+
 @dataclass(frozen=True)
 class Wording:
     words: list[str]
@@ -50,13 +55,12 @@ class Wording:
 
     @cached_property
     def stems(self) -> frozenset[str]:
-        """Four letters are enough to match "choc" or "rectangular", and most typos."""
-        return frozenset(word[:4] for word in self.content)
+        return frozenset(map(stem_of, self.content))
 
     @cached_property
     def phrases(self) -> frozenset[tuple[str, str]]:
         """The stems that stand side by side."""
-        pairs = pairwise(word[:4] for word in self.words)
+        pairs = pairwise(map(stem_of, self.words))
         return frozenset(pair for pair in pairs if self.stems.issuperset(pair))
 
 

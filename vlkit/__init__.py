@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from vlkit.resolution.resolver import Resolver as Resolver
     from vlkit.resolution.results import Resolution as Resolution
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 # Imported on first use, so that `import vlkit` and `vlkit --help` do not wait for torch.
 _HOMES = {

@@ -30,6 +30,15 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if has_fast_bfloat16(device) else torch.float32
 
 
+def repeatable_dtype(device: torch.device) -> torch.dtype:
+    """The fastest one in which a row of a product does not depend on how many rows there are.
+
+    That is only known of AVX-512's bfloat16, and not of AMX or GPUs. In float32 it hardly matters.
+    """
+    is_known = device.type == "cpu" and not torch.cpu._is_amx_tile_supported()
+    return fastest_dtype(device) if is_known else torch.float32
+
+
 def like_lengths(lengths: Tensor, device: torch.device) -> tuple[Tensor, ...]:
     """Rows in groups of like length, since on a CPU padding costs as much as words."""
     return lengths.argsort(stable=True).chunk(4 if device.type == "cpu" else 1)

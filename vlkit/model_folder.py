@@ -15,7 +15,7 @@ from vlkit.hub import fetch, loading
 from vlkit.settings import Settings
 from vlkit.storage import atomic
 
-FORMAT_VERSION = 4  # only adds to the earlier ones, which therefore open as they are
+FORMAT_VERSION = 5  # only adds to the earlier ones, which therefore open as they are
 BUNDLED = Path(__file__).parent / "pretrained"
 
 Config = TypeVar("Config", bound=Settings)

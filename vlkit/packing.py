@@ -4,33 +4,42 @@ A plain layer has its matrix laid out anew for every product, which is most of t
 tokens. These are the operators that `torch.compile` would choose, without its minute of compiling.
 """
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vlkit.hardware import has_fast_bfloat16
 
-GELUS = {"gelu_pytorch_tanh": "tanh", "gelu": "none"}  # by their names in transformers
+# By their names in transformers: oneDNN's name and variant, and the plain function.
+ACTIVATIONS: dict[str, tuple[str, str, Callable[[Tensor], Tensor]]] = {
+    "": ("none", "", nn.Identity()),
+    "gelu": ("gelu", "none", F.gelu),
+    "gelu_pytorch_tanh": ("gelu", "tanh", nn.GELU("tanh")),
+    "silu": ("swish", "", F.silu),
+}
 
 
 class FrozenLinear(nn.Module):
-    """Stays on its weight's device. `gelu` names an approximation of the GELU to apply after."""
+    """A linear layer and the activation after it. Stays on its weight's device."""
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, gelu: str = "") -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, activation: str = "") -> None:
         super().__init__()
-        self.is_packed, self.gelu = _can_pack(weight), gelu
+        self.is_packed, self.activation = _can_pack(weight), ACTIVATIONS[activation]
         self.offset = None if bias is None else bias.detach().to(weight.dtype, copy=True)
         self.matrix = weight.detach()
         if self.is_packed:
             self.matrix = torch.ops.mkldnn._reorder_linear_weight(self.matrix)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        inputs = inputs.to(self.matrix.dtype)
-        if self.is_packed:
-            fused = "gelu" if self.gelu else "none", list[float](), self.gelu
-            return torch.ops.mkldnn._linear_pointwise(inputs, self.matrix, self.offset, *fused)
-        output = F.linear(inputs, self.matrix, self.offset)
-        return F.gelu(output, approximate=self.gelu) if self.gelu else output
+        inputs, (name, variant, activate) = inputs.to(self.matrix.dtype), self.activation
+        if not self.is_packed:
+            return activate(F.linear(inputs, self.matrix, self.offset))
+        if inputs.numel() == inputs.shape[-1]:  # a row alone would be summed in another order
+            return self.forward(torch.stack([inputs, inputs]))[0]
+        fused = name, list[float](), variant
+        return torch.ops.mkldnn._linear_pointwise(inputs, self.matrix, self.offset, *fused)
 
 
 def pack_linears(model: nn.Module, dtype: torch.dtype | None = None) -> None:

@@ -3,9 +3,9 @@
     python -m benchmarks.speed PHOTOS CAPTIONS DIALOGUES
 
 PHOTOS is a folder of JPEG files. CAPTIONS holds images with five raw captions each. Of DIALOGUES,
-the first with images and labelled mentions is used, and all of them for the largest size. Models
-are loaded and warmed up before timing, except in whole processes. Peers are batched, and in
-bfloat16 where the hardware has it.
+the first with images and labelled mentions is used, the other such ones for a second row on
+files, and all for the largest size. Models are loaded and warmed up before timing, except in whole
+processes. Peers are batched, and in bfloat16 where the hardware has it.
 """
 
 import argparse
@@ -34,10 +34,10 @@ def main() -> None:
     arguments = parser.parse_args()
     photos = list(find_images([arguments.photos]))
     dialogues = read_dialogues(arguments.dialogues)
-    dialogue = next(d for d in dialogues if d.images and d.labelled())
+    dialogue, *others = (d for d in dialogues if d.images and d.labelled())
     jobs = {
         "captioning": lambda: time_captioning(photos),
-        "resolving": lambda: time_resolving(dialogue),
+        "resolving": lambda: time_resolving(dialogue, others),
         "training": lambda: time_training(dialogue),
         "scoring": lambda: time_scoring(arguments.captions),
         "programs": lambda: time_programs(photos),

@@ -18,7 +18,7 @@ from vlkit.resolution.crdg import Crdg
 from vlkit.resolution.prompt import DESCRIPTION_TOKENS, Block, Prompter
 from vlkit.training.crdg_objective import CrdgObjective
 
-_BATCH = 16
+_BATCH = 16  # 8 and 64 are slower, and 32 is level
 
 
 class PlainResolver:
@@ -31,7 +31,14 @@ class PlainResolver:
         self.tower = load_weights(transformers.SiglipTextModel, folder, dtype=DTYPE)
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
 
-    def prompt(self, turns: list[Turn], mention: Mention) -> list[int]:
+    def prompts(self, turns: list[Turn]) -> list[list[list[int]]]:
+        """For each turn, those of its mentions."""
+        return [
+            [self._prompt(turns[: number + 1], mention) for mention in turn.mentions or []]
+            for number, turn in enumerate(turns)
+        ]
+
+    def _prompt(self, turns: list[Turn], mention: Mention) -> list[int]:
         prompter = self.crdg.prompter
         window = turns[-prompter.config.window - 1 :]
         lines = tuple(line for turn in window for line in prompter.lines(turn))
@@ -54,10 +61,10 @@ class PlainResolver:
         return self.tower(tokens.input_ids).pooler_output
 
 
-def time_resolving(dialogue: Dialogue) -> None:
+def time_resolving(dialogue: Dialogue, others: list[Dialogue]) -> None:
     resolver, turns = Resolver.from_pretrained(device="cpu"), dialogue.turns
     plain = PlainResolver(resolver)
-    prompts = [[plain.prompt(turns[: n + 1], m) for m in t.mentions] for n, t in enumerate(turns)]
+    prompts = plain.prompts(turns)
     forget = resolver.models.text_encoder._cache.clear
 
     resolver.conversation(dialogue.images).add(None, "the red one")  # loads the text tower
@@ -76,17 +83,11 @@ def time_resolving(dialogue: Dialogue) -> None:
     row("A live mention, found and resolved: median", peer, *np.median(times, axis=0))
     row("The same: 95th percentile", "The same", *np.percentile(times, 95, axis=0))
 
-    everything = sorted(sum(prompts, []), key=len)
-
-    def whole_file() -> None:
-        forget()
-        list(resolver.resolve(dialogue))
-
-    def batched() -> None:
-        for start in range(0, len(everything), _BATCH):
-            plain(everything[start : start + _BATCH])
-
-    compare("A mention in a file", "The same, batched", whole_file, batched, (len(everything),) * 2)
+    _time_file("A mention in a file", "The same, batched", resolver, plain, [dialogue])
+    if others:
+        _time_file(
+            f"The same, in {len(others)} other dialogues", "The same", resolver, plain, others
+        )
 
     # The same twenty turns over and over, so that early and late ones differ in nothing else.
     chat, times = resolver.conversation(dialogue.images, topic=dialogue.topic), []
@@ -96,6 +97,25 @@ def time_resolving(dialogue: Dialogue) -> None:
         own = [seconds(lambda t=t: chat.add(t.speaker, t.text)) for t in islice(repeated, 20)]
         times.append(1e3 * statistics.mean(own))
     row("Turn 1,000 of a chat", "vlkit at turn 20", *times[::-1])
+
+
+def _time_file(
+    work: str, peer: str, resolver: Resolver, plain: PlainResolver, dialogues: list[Dialogue]
+) -> None:
+    prompts = sorted(
+        (one for d in dialogues for own in plain.prompts(d.turns) for one in own), key=len
+    )
+
+    def ours() -> None:
+        for dialogue in dialogues:
+            resolver.models.text_encoder._cache.clear()
+            list(resolver.resolve(dialogue))
+
+    def batched() -> None:
+        for start in range(0, len(prompts), _BATCH):
+            plain(prompts[start : start + _BATCH])
+
+    compare(work, peer, ours, batched, (len(prompts),) * 2)
 
 
 def time_training(dialogue: Dialogue) -> None:
@@ -120,7 +140,7 @@ def time_training(dialogue: Dialogue) -> None:
             ids, targets = zip(*sequences[start : start + 4], strict=True)
             targets = pad_sequence(targets, True, -1)
             states = crdg.model.base_model(pad_sequence(ids, True)).last_hidden_state
-            logits = crdg.logits(states[targets >= 0])
+            logits = crdg.model.get_output_embeddings()(states[targets >= 0]).float()
             yield F.cross_entropy(logits, targets[targets >= 0], reduction="sum")
 
     compare(
@@ -138,7 +158,7 @@ def _unpacked(
 ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
     """Each branch with the tokens that it sees, and its targets."""
     for example in objective.examples:
-        ids, visible = torch.tensor(example.tree.ids), example.tree.visible(0)
+        ids, visible = torch.tensor(example.tree.ids), example.tree.visible()
         targets = torch.full_like(ids, -1)
         targets[example.places] = torch.tensor(example.targets, dtype=torch.long)
         for last in (targets == prompter.end).nonzero()[:, 0]:

@@ -15,6 +15,7 @@ from vlkit import DataError, ImageError, Resolver
 from vlkit.data.dialogue import Dialogue, Mention, Turn
 from vlkit.data.dialogue_files import read_dialogues
 from vlkit.data.transcript import parse_transcript
+from vlkit.resolution.answering import Answerer
 from vlkit.resolution.memory import MAX_ENTITIES
 
 IMAGES = {path.stem: path for path in sorted(PHOTOS.iterdir())}
@@ -176,6 +177,24 @@ def test_bad_input_changes_nothing(chat):
     assert whole(chat, "the cat").turn == 0 and chat.images == list(IMAGES)
 
 
+def test_interrupted_turns_can_be_sent_again(resolver, monkeypatch):
+    (dialogue,) = chats(1, length=6)
+    expected = list(resolver.conversation(IMAGES).extend(dialogue.turns))
+    chat, answer = resolver.conversation(IMAGES), Answerer.answer
+    before = list(chat.extend(dialogue.turns[:2]))
+
+    def interrupted(self, number, *rest):
+        if number == 4:
+            raise KeyboardInterrupt
+        return answer(self, number, *rest)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Answerer, "answer", interrupted)
+        list(chat.extend(dialogue.turns[2:]))
+    assert len(chat._describer.block.lines) == 2
+    assert_same([*before, *chat.extend(dialogue.turns[2:])], expected)
+
+
 def test_answers_ignore_names_order_gold_labels_and_later_turns(resolver):
     (dialogue,) = chats(1, length=6)
     expected = list(resolver.resolve(dialogue.model_copy(update={"images": IMAGES})))
@@ -235,8 +254,11 @@ def test_a_resolver_in_format_1_still_opens_whole(resolver, tmp_path):
     for name in ("crdg.safetensors", "linker.safetensors"):
         shutil.copy(resolver.folder / name, tmp_path)
     shutil.copy(Path(__file__).with_name("config_v1.json"), tmp_path / "config.json")
-    chat = Resolver.from_pretrained(tmp_path).conversation(PHOTOS)
-    assert whole(chat, "the striped one").referents == ["cat"]
+    old = Resolver.from_pretrained(tmp_path)
+    assert (
+        resolver.models.config.crdg.short_questions and not old.models.config.crdg.short_questions
+    )
+    assert whole(old.conversation(PHOTOS), "the striped one").referents == ["cat"]
 
 
 def test_with_no_topic_the_noun_comes_from_the_images(resolver):

@@ -1,4 +1,4 @@
-from copy import deepcopy
+import re
 
 import pytest
 import torch
@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from benchmarks.random_models import save_tokenizer
 from tests.samples import chats
-from vlkit.attention import attend_backwards
 from vlkit.data.dialogue import Dialogue, Mention, Turn
 from vlkit.resolution import describer
 from vlkit.resolution.config import CrdgConfig
@@ -49,10 +48,11 @@ def blocks(prompter, turns):
 def test_packed_loss_equals_one_sequence_a_mention(crdg):
     prompter, block = crdg.prompter, blocks(crdg.prompter, CHAT.turns)[1]
     trunk, expected = prompter.trunk(block), 0
-    for line, end in list(zip(block.lines, trunk.ends, strict=True))[block.known :]:
+    for line, places in list(zip(block.lines, trunk.places, strict=True))[block.known :]:
         for mention in line.turn.mentions:
             answer = [*prompter.encode_words(mention.description), prompter.end]
-            ids = torch.tensor([trunk.ids[:end] + prompter.question(line.turn, mention) + answer])
+            chat = trunk.ids[: places.stop + 1]
+            ids = torch.tensor([chat + prompter.question(line.turn, mention) + answer])
             logits = crdg.model(ids).logits[0, -len(answer) - 1 : -1]
             expected += F.cross_entropy(logits, torch.tensor(answer), reduction="sum")
     packed = pack(prompter, block)
@@ -62,17 +62,17 @@ def test_packed_loss_equals_one_sequence_a_mention(crdg):
 
 
 def test_drafts_and_the_cache_change_no_description(crdg, monkeypatch):
-    def plain_greedy(self, tree, branches, cache):
-        crdg(tree, cache) if cache.get_seq_length() < len(tree) else None
+    def plain_greedy(crdg, tree, branches, cache):
+        crdg.catch_up(tree, cache) if cache.get_seq_length() < len(tree) else None
         for branch in branches:
-            branch.draft, going = [], True
+            chat, going = tree.ids[: branch.fork], True
             while going:
-                ids = torch.tensor([tree.ids[: branch.fork] + branch.question + branch.written])
+                ids = torch.tensor([chat + branch.question + branch.written])
                 best = crdg.model(ids).logits[0, -1, branch.allowed].argmax()
-                going = self._accept(branch, [branch.allowed[best].item()])
+                going = branch.accept([branch.allowed[best].item()], [], crdg.prompter.end)
 
     fast = list(Describer(crdg).read(CHAT.turns[:9]))
-    monkeypatch.setattr(describer.Describer, "_write", plain_greedy)
+    monkeypatch.setattr(describer, "write", plain_greedy)
     assert fast == list(Describer(crdg).read(CHAT.turns[:9]))
 
 
@@ -85,16 +85,38 @@ def test_turn_by_turn_equals_all_at_once(crdg, find):
     assert [next(live.read([turn])) for turn in turns] == list(Describer(crdg).read(turns))
 
 
-def test_quicker_attention_computes_the_same(crdg):
-    tree, quick, cache = TokenTree(list(range(2, 150))), deepcopy(crdg), transformers.DynamicCache()
-    attend_backwards(quick.model)
-    assert quick.model.config._attn_implementation != crdg.model.config._attn_implementation
-    with torch.no_grad():
-        states = [quick(tree, cache)[0]]
-        for fork, length in [(100, 3), (148, 200)]:
-            tree.grow(tree.fork(fork), list(range(2, 2 + length)))
-            states.append(quick(tree, cache)[0])
-        torch.testing.assert_close(torch.cat(states), crdg(tree)[0], atol=1e-4, rtol=0)
+def test_blocks_that_share_passes_read_as_they_do_alone(language_model):
+    turns = [
+        turn.model_copy(update={"mentions": None if number < 6 else []}) if number < 12 else turn
+        for number, turn in enumerate(CHAT.turns)
+    ]
+    shared, alone = (
+        Describer(load(language_model).frozen()),
+        Describer(load(language_model).frozen()),
+    )
+    read = [*shared.read(turns[:17]), *shared.read(turns[17:])]
+    assert read == [next(alone.read([turn])) for turn in turns]
+    assert len({mention.description for turn in read for mention in turn.mentions}) > 3
+
+
+def test_a_question_tells_a_repeated_mention_from_its_twin(language_model):
+    turn = Turn(text="put it with the red one, not near it")
+    spans = [Mention(start=4, end=6), Mention(start=34, end=36), Mention(start=12, end=23)]
+
+    def questions(**config):
+        prompter = load(language_model, **config).prompter
+        return [prompter.decode(prompter.question(turn, span)) for span in spans]
+
+    twins = ["> put >> it << =", "> the red one, not near >> it << ="]
+    assert questions() == [*twins, "the red one ="]
+    assert questions(short_questions=False) == [*twins, "> put it with >> the red one << ="]
+
+
+@pytest.mark.parametrize("text", ["a cat or a  cat", "a cats or a cat", "猫a cat不a cat"])
+def test_twins_never_share_a_question(crdg, text):
+    twins = [Mention(start=m.start(), end=m.end()) for m in re.finditer("a +cat", text)]
+    first, second = (crdg.prompter.question(Turn(text=text), twin) for twin in twins)
+    assert first != second
 
 
 def test_drafts_copy_the_mention_the_last_description_or_the_chat():
@@ -106,13 +128,13 @@ def test_drafts_copy_the_mention_the_last_description_or_the_chat():
 
 def test_merged_adapter_computes_the_same(language_model):
     crdg, tree = load(language_model), TokenTree([5, 6, 7])
-    before = crdg(tree)[0]
+    before = crdg(tree)
     for name, parameter in crdg.named_parameters():
         if "lora_B" in name:
             torch.nn.init.normal_(parameter, std=0.1)
-    adapted = crdg(tree)[0]
+    adapted = crdg(tree)
     assert not torch.allclose(before, adapted)
-    torch.testing.assert_close(crdg.merged()(tree)[0], adapted, atol=1e-4, rtol=0)
+    torch.testing.assert_close(crdg.merged()(tree), adapted, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("window, stride", [(3, 1), (7, 12)])
@@ -150,6 +172,14 @@ def test_tags_give_back_their_spans(crdg):
     )
     (line,) = crdg.prompter.lines(turn)
     assert mentions_in(line, 9.0 * F.one_hot(torch.tensor(tags_of(line)), 3)) == turn.mentions
+
+
+def test_a_found_pronoun_takes_no_more_words(crdg):
+    (line,) = crdg.prompter.lines(
+        Turn(text="so It looks tall", mentions=[Mention(start=3, end=16)])
+    )
+    found = mentions_in(line, 9.0 * F.one_hot(torch.tensor(tags_of(line)), 3))
+    assert found == [Mention(start=3, end=5)]
 
 
 @pytest.mark.parametrize(

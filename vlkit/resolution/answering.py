@@ -13,9 +13,9 @@ from vlkit.data.dialogue import Mention, Turn
 from vlkit.resolution.candidates import Candidates
 from vlkit.resolution.config import ResolverConfig
 from vlkit.resolution.linker import Linker
-from vlkit.resolution.memory import Array, EntityMemory
+from vlkit.resolution.memory import EntityMemory
 from vlkit.resolution.nouns import Nouns
-from vlkit.resolution.observation import Flags, Observation
+from vlkit.resolution.observation import Array, Flags, Observation
 from vlkit.resolution.plurals import choose_several
 from vlkit.resolution.queries import Embed, Queries
 from vlkit.resolution.results import Ranked, Resolution, Status
@@ -60,11 +60,10 @@ class Answerer:
     def prefetch(self, described: Iterable[tuple[Turn, Mention]]) -> None:
         """Embed many mentions' texts in one batch."""
         self._name_images()
-        texts = []
-        for turn, mention in described if self.memory else []:
-            if (wording := read_wording(turn, mention, self.queries.noun)).content:
-                texts += [wording.wanted, mention.description or ""]
-        self.queries.prefetch(texts)
+        self.queries.prefetch(
+            (read_wording(turn, mention, self.queries.noun), mention.description or "")
+            for turn, mention in (described if self.memory else [])
+        )
 
     def _name_images(self) -> None:
         """With no topic, the noun comes from the images, and changes as they do."""

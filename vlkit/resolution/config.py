@@ -1,6 +1,8 @@
 """What a resolver is made of."""
 
-from pydantic import Field
+from typing import Any
+
+from pydantic import Field, field_validator
 
 from vlkit.checkpoint import BackboneName
 from vlkit.settings import Settings
@@ -17,6 +19,7 @@ class CrdgConfig(Settings):
     # A stride of 1 is the paper's exact sliding window.
     window: int = Field(7, ge=0)
     stride: int = Field(12, ge=1)
+    short_questions: bool = True  # quote the words before a mention only if they tell two apart
 
 
 class MemorySettings(Settings):
@@ -52,3 +55,8 @@ class ResolverConfig(Settings):
     crdg: CrdgConfig = CrdgConfig()
     memory: MemorySettings = MemorySettings()
     calibration: Calibration = Calibration()
+
+    @field_validator("crdg", mode="before")
+    @classmethod
+    def _long_questions_before_format_5(cls, stored: Any) -> Any:
+        return {"short_questions": False} | stored if isinstance(stored, dict) else stored

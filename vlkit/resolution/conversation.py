@@ -24,7 +24,7 @@ from vlkit.vision.images import ImageSource
 # Images by name; or files and folders, whose images are named by their stems.
 Images = Mapping[str, ImageSource] | Iterable[str | Path] | str | Path
 
-_TURNS_AT_ONCE = 64
+_TURNS_AT_ONCE = 256
 
 
 class Conversation:
@@ -33,9 +33,7 @@ class Conversation:
     def __init__(self, models: Models, history: History) -> None:
         self._models, self._history = models, history
         self._lock = threading.RLock()
-        self._describer = Describer(models.crdg)
-        self._describer.skip(event.turn for event in history.events if isinstance(event, Said))
-        self._replay()
+        self._restart()
 
     @property
     def images(self) -> list[str]:
@@ -74,10 +72,22 @@ class Conversation:
             raise DataError(f"the conversation is over the limit of {MAX_TURNS:,} turns")
         for turn in turns:  # a bad turn is refused before it changes anything
             self._candidates.in_play(turn.candidates or [])
+        recorded = len(self._history.events)
+        try:
+            with self._models.lock:
+                described = list(self._describer.read(turns))
+            self._answerer.prefetch((turn, m) for turn in described for m in turn.mentions or [])
+            return [answer for turn in described for answer in self._record(Said(turn=turn))]
+        except BaseException:  # such as Ctrl-C, after which these turns may be sent again
+            del self._history.events[recorded:]
+            self._restart()
+            raise
+
+    def _restart(self) -> None:
+        self._describer = Describer(self._models.crdg)
         with self._models.lock:
-            described = list(self._describer.read(turns))
-        self._answerer.prefetch((turn, m) for turn in described for m in turn.mentions or [])
-        return [answer for turn in described for answer in self._record(Said(turn=turn))]
+            self._describer.skip(e.turn for e in self._history.events if isinstance(e, Said))
+        self._replay()
 
     def add_images(self, images: Images) -> None:
         """Add candidates. If one cannot be read, raises `ImageError` and adds none."""

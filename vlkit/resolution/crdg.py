@@ -1,5 +1,7 @@
 """The CRDG: a causal language model with a LoRA adapter, and the mention finder on its states."""
 
+import math
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,14 +12,18 @@ from torch import Tensor, nn
 
 from vlkit.attention import attention_for
 from vlkit.errors import ModelError
+from vlkit.hardware import repeatable_dtype
 from vlkit.hub import fetch, load_weights, loading, loading_quietly, pin
 from vlkit.model_folder import write_weights
+from vlkit.packing import pack_linears
 from vlkit.resolution.config import CrdgConfig
+from vlkit.resolution.llama import FrozenLlama, is_llama
 from vlkit.resolution.mention_finder import MentionFinder
 from vlkit.resolution.prompt import Prompter
 from vlkit.resolution.token_tree import TokenTree
 
 WEIGHTS = "crdg.safetensors"
+_TOKENS_A_PASS, _SHARED_TOKENS = 768, 3000
 
 
 class Crdg(nn.Module):
@@ -44,32 +50,48 @@ class Crdg(nn.Module):
             self.model: Any = get_peft_model(base, lora).get_base_model()
         self.prompter = Prompter(tokenizer, config, base.config.max_position_embeddings)
         self.finder = MentionFinder(2 * base.config.hidden_size)
+        self.llama: FrozenLlama | None = None
         self.to(device)
 
-    def forward(self, tree: TokenTree, cache: Any = None) -> tuple[Tensor, Tensor]:
-        """Run the tokens that `cache` lacks. Returns their last states, and the finder's."""
-        start = 0 if cache is None else cache.get_seq_length()
+    def forward(self, tree: TokenTree, span: slice = slice(0, None), cache: Any = None) -> Tensor:
+        """(tokens in the span, 2, size). `cache` holds the tokens before, and takes these in.
+
+        Beside its last state, a token has one from the middle, which knows more of syntax.
+        """
+        if self.llama:
+            return torch.stack(self.llama(tree, span, cache), dim=1)
         device, dtype = self.model.device, self.model.get_input_embeddings().weight.dtype
-        hidden = ~tree.visible(start).to(device)[None, None]
+        hidden = ~tree.visible(span).to(device)[None, None]
         output = self.model.base_model(
-            input_ids=torch.tensor([tree.ids[start:]], device=device),
-            position_ids=torch.tensor([tree.positions[start:]], device=device),
+            input_ids=torch.tensor([tree.ids[span]], device=device),
+            position_ids=torch.tensor([tree.positions[span]], device=device),
             attention_mask=hidden.to(dtype) * torch.finfo(dtype).min,
             cache=cache,
             use_cache=cache is not None,
             output_hidden_states=True,
         )
-        last = output.last_hidden_state[0]
-        # The middle of a language model knows more of syntax than its end.
-        middle = output.hidden_states[len(output.hidden_states) // 2][0]
-        return last, torch.cat([F.layer_norm(s.float(), s.shape[-1:]) for s in (middle, last)], -1)
+        middle = output.hidden_states[len(output.hidden_states) // 2]
+        return torch.stack([middle[0], output.last_hidden_state[0]], dim=1)
+
+    @property
+    def shared_tokens(self) -> int:
+        """How much of a dialogue to put in one tree. A mask spares a CPU none of the work."""
+        return _SHARED_TOKENS if self.llama or self.model.device.type != "cpu" else 0
+
+    def catch_up(self, tree: TokenTree, cache: Any) -> Tensor:
+        """Run the tokens that `cache` lacks, in passes of like and bounded size."""
+        start = cache.get_seq_length()
+        passes = math.ceil((len(tree) - start) / _TOKENS_A_PASS)
+        edges = (start + (len(tree) - start) * part // passes for part in range(passes + 1))
+        return torch.cat([self(tree, slice(*span), cache) for span in pairwise(edges)])
 
     def logits(self, states: Tensor, among: Tensor | None = None) -> Tensor:
-        """Next-token logits, over the whole vocabulary or only `among` some ids."""
+        """Next-token logits, over the whole vocabulary or, in float32, `among` some ids."""
         head = self.model.get_output_embeddings()
-        rows = slice(None) if among is None else among
-        bias = None if head.bias is None else head.bias[rows]
-        return F.linear(states.to(head.weight.dtype), head.weight[rows], bias).float()
+        if among is None:
+            return head(states[:, -1].to(head.weight.dtype)).float()
+        bias = None if head.bias is None else head.bias[among].float()
+        return F.linear(states[:, -1].float(), head.weight[among].float(), bias)
 
     def _trained(self) -> dict[str, Tensor]:
         return {name: p.detach() for name, p in self.named_parameters() if p.requires_grad}
@@ -94,3 +116,15 @@ class Crdg(nn.Module):
                 part.merge()
                 self.model.set_submodule(name, part.get_base_layer())
         return self.eval().requires_grad_(False)
+
+    def frozen(self) -> Self:
+        """As fast as it can run while a turn gets the same answer live and in a file.
+
+        From then on it runs only through `catch_up`.
+        """
+        base, device = self.merged().model.base_model, self.model.device
+        if device.type == "cpu" and is_llama(base.config):
+            self.llama = FrozenLlama(base, repeatable_dtype(device))
+        else:
+            pack_linears(base)
+        return self

@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -12,9 +13,10 @@ from torch import Tensor
 from vlkit.data.dialogue import Mention, Turn
 from vlkit.hardware import varying_lengths
 from vlkit.resolution.crdg import Crdg
+from vlkit.resolution.decoding import Branch, write
 from vlkit.resolution.drafts import Drafter
 from vlkit.resolution.mention_finder import mentions_in
-from vlkit.resolution.prompt import DESCRIPTION_TOKENS, Block, Line, normalise
+from vlkit.resolution.prompt import Block, Line, normalise
 from vlkit.resolution.token_tree import TokenTree
 from vlkit.resolution.wording import with_negation
 from vlkit.text.english import content_words
@@ -23,17 +25,22 @@ from vlkit.text.english import content_words
 # the training data had.
 _GLUE = "the a an one ones with without and or that is has not in on of two"
 _REMEMBERED = 8
-_BRANCHES_AT_ONCE = 32
+_BRANCHES_AT_ONCE = 128
 
 
 @dataclass
-class _Branch:
-    question: list[int]
-    fork: int
-    allowed: Tensor
-    drafter: Drafter
-    draft: list[int]
-    written: list[int] = field(default_factory=list)
+class _Reading:
+    """A block's line that has not been read before."""
+
+    line: Line
+    chat: tuple[Line, ...]  # its block, up to and with itself
+    trunk: int  # the block's number in the tree
+    tokens: range  # in that trunk, without its line break
+    mentions: list[Mention]
+
+    @property
+    def end(self) -> int:
+        return self.tokens.stop + 1
 
 
 class Describer:
@@ -47,108 +54,104 @@ class Describer:
 
     def skip(self, turns: Iterable[Turn]) -> None:
         """Take turns in as context without running the model."""
-        lines = (line for turn in turns for line in self.prompter.lines(turn))
-        for block in self.prompter.blocks(lines, self.block):
+        for block in self._blocks(turns):
             self.block, self._cache = block, None
 
     def read(self, turns: Sequence[Turn]) -> Iterator[Turn]:
         """The turns with their mentions, found unless given, described and free of gold labels."""
-        lines = (line for turn in turns for line in self.prompter.lines(turn))
         pending: list[Mention] = []
-        for block in self.prompter.blocks(lines, self.block):
+        for blocks in _batches(self._blocks(turns), self.crdg.shared_tokens):
             with varying_lengths():
-                by_line = self._read(block)
-            for line, described in zip(block.lines[block.known :], by_line, strict=True):
-                pending += described
+                readings = self._read(blocks)
+            for reading in readings:
+                line = reading.line
+                pending += reading.mentions
                 if line.covers.stop == len(line.turn.text):
                     pending.sort(key=lambda mention: (mention.start, mention.end))
                     yield line.turn.model_copy(update={"mentions": pending})
                     pending = []
 
+    def _blocks(self, turns: Iterable[Turn]) -> Iterator[Block]:
+        lines = (line for turn in turns for line in self.prompter.lines(turn))
+        return self.prompter.blocks(lines, self.block)
+
     @torch.inference_mode()
-    def _read(self, block: Block) -> list[list[Mention]]:
-        from transformers import DynamicCache
+    def _read(self, blocks: list[Block]) -> list[_Reading]:
+        """Blocks share passes, since each one's last few tokens would cost whole passes alone."""
+        from vlkit.resolution.key_values import KeyValues
 
         # Held aside while it changes, so that a failure cannot leave a stale cache behind.
         cache, self._cache = self._cache, None
-        if cache is None or block.number != self.block.number:
-            cache = DynamicCache()
-        trunk, new = self.prompter.trunk(block), range(block.known, len(block.lines))
-        mentions = {index: block.lines[index].given_mentions() for index in new}
-        if unknown := [i for i in new if _needs_finding(block.lines[i])]:
-            cached = cache.get_seq_length()
-            _, states = self.crdg(TokenTree(trunk.ids), cache)
-            own = [states[trunk.starts[i] - cached : trunk.ends[i] - 1 - cached] for i in unknown]
-            for index, logits in zip(unknown, self.crdg.finder(own), strict=True):
-                mentions[index] += _found(block.lines[index], logits)
+        if cache is None or blocks[0].number != self.block.number:
+            cache = KeyValues()
+        trunks = [self.prompter.trunk(block) for block in blocks]
+        readings = [
+            _Reading(line, block.lines[: at + 1], number, trunk.places[at], line.given_mentions())
+            for number, (block, trunk) in enumerate(zip(blocks, trunks, strict=True))
+            for at, line in enumerate(block.lines)
+            if at >= block.known
+        ]
+        # A trunk runs only as far as its last line with something to find or describe.
+        ends = {r.trunk: r.end for r in readings if r.mentions or _needs_finding(r.line)}
+        ends.setdefault(0, cache.get_seq_length())
+        needed = [trunk.ids[: ends.get(number, 0)] for number, trunk in enumerate(trunks)]
+        bare = TokenTree(*needed)
+        self._find(bare, [reading for reading in readings if _needs_finding(reading.line)], cache)
 
-        asked = [(index, mention) for index in new for mention in mentions[index]]
-        branches = [self._branch(block.lines[: i + 1], trunk.ends[i], m) for i, m in asked]
-        runnable = [branch for branch in branches if branch]
+        branches = [[self._branch(own, mention) for mention in own.mentions] for own in readings]
+        runnable = [branch for own in branches for branch in own if branch]
         for start in range(0, len(runnable), _BRANCHES_AT_ONCE):
-            self._write(TokenTree(trunk.ids), runnable[start : start + _BRANCHES_AT_ONCE], cache)
-            cache.crop(len(trunk.ids) - cache.get_seq_length())
-
+            write(self.crdg, TokenTree(*needed), runnable[start : start + _BRANCHES_AT_ONCE], cache)
+            cache.crop(len(bare) - cache.get_seq_length())
         self._written.extend(branch.written for branch in runnable)
-        described: dict[int, list[Mention]] = {index: [] for index in new}
-        for (index, mention), branch in zip(asked, branches, strict=True):
-            written = self.prompter.decode(branch.written) if branch else ""
-            own_words = " ".join(normalise(block.lines[index].turn.words_at(mention)).split())
-            described[index].append(
-                mention.model_copy(update={"description": written or own_words, "referents": None})
-            )
-        self.block, self._cache = block, cache
-        return list(described.values())
 
-    def _branch(self, lines: Sequence[Line], fork: int, mention: Mention) -> _Branch | None:
-        prompter, turn = self.prompter, lines[-1].turn
+        for reading, own in zip(readings, branches, strict=True):
+            reading.mentions = list(map(partial(self._described, reading), reading.mentions, own))
+        if root := bare.trunks[-1].start:
+            cache = cache.since(root)
+        self.block, self._cache = blocks[-1], cache
+        return readings
+
+    def _find(self, tree: TokenTree, readings: list[_Reading], cache: Any) -> None:
+        if not readings:
+            return
+        cached = cache.get_seq_length()
+        states = self.crdg.catch_up(tree, cache)
+        starts = [tree.trunks[own.trunk][own.tokens.start] - cached for own in readings]
+        lines = [
+            states[at : at + len(own.tokens)] for at, own in zip(starts, readings, strict=True)
+        ]
+        for reading, logits in zip(readings, self.crdg.finder(lines), strict=True):
+            reading.mentions += _found(reading.line, logits)
+
+    def _branch(self, reading: _Reading, mention: Mention) -> Branch | None:
+        prompter, turn = self.prompter, reading.line.turn
         if (question := prompter.question(turn, mention)) is None:
             return None
         words = prompter.encode_words(turn.words_at(mention))
-        chat = [line.ids for line in lines]
+        chat = [line.ids for line in reading.chat]
         allowed = sorted({*chain(*chat), *words, prompter.end, *prompter.fixed(f" {_GLUE}")})
         is_pronoun = not content_words(turn.words_at(mention))
         drafter = Drafter(chat, self._written, words, is_pronoun, prompter.end)
-        device = self.crdg.model.device
-        return _Branch(question, fork, torch.tensor(allowed, device=device), drafter, drafter([]))
+        among = torch.tensor(allowed, device=self.crdg.model.device)
+        return Branch(reading.trunk, reading.end, question, among, drafter)
 
-    def _write(self, tree: TokenTree, branches: list[_Branch], cache: Any) -> None:
-        """Greedy decoding. A pass also checks a draft copied from the chat, so few are needed."""
-        active = {tree.fork(branch.fork): branch for branch in branches}
-        while active:
-            cached = cache.get_seq_length()
-            grown = {
-                number: tree.grow(number, (branch.written[-1:] or branch.question) + branch.draft)
-                for number, branch in active.items()
-            }
-            states, _ = self.crdg(tree, cache)
-            for number, places in grown.items():
-                branch = active[number]
-                first = places.stop - len(branch.draft) - 1
-                logits = self.crdg.logits(
-                    states[first - cached : places.stop - cached], branch.allowed
-                )
-                accepted = self._accept(branch, branch.allowed[logits.argmax(dim=-1)].tolist())
-                if accepted is None:
-                    del active[number]
-                else:
-                    tree.drop(number, range(first + accepted, places.stop))
-                    branch.draft = branch.drafter(branch.written)
+    def _described(self, reading: _Reading, mention: Mention, branch: Branch | None) -> Mention:
+        written = self.prompter.decode(branch.written) if branch else ""
+        own_words = " ".join(normalise(reading.line.turn.words_at(mention)).split())
+        return mention.model_copy(update={"description": written or own_words, "referents": None})
 
-    def _accept(self, branch: _Branch, choices: list[int]) -> int | None:
-        """Keep choices up to the first that leaves the draft: how many, or None at the end."""
-        for count, (choice, drafted) in enumerate(
-            zip(choices, [*branch.draft, None], strict=True), 1
-        ):
-            if choice == self.prompter.end or len(branch.written) == DESCRIPTION_TOKENS:
-                break
-            branch.written.append(choice)
-            if (looped := _loop_length(branch.written)) > 0:
-                del branch.written[-looped:]
-                break
-            if choice != drafted:
-                return count
-        return None
+
+def _batches(blocks: Iterable[Block], tokens: int) -> Iterator[list[Block]]:
+    """Each holds at most that many tokens of text, or else one block."""
+    batch: list[Block] = []
+    for block in blocks:
+        if batch and sum(len(line.ids) for own in [*batch, block] for line in own.lines) > tokens:
+            yield batch
+            batch = []
+        batch.append(block)
+    if batch:
+        yield batch
 
 
 def _needs_finding(line: Line) -> bool:
@@ -163,9 +166,3 @@ def _found(line: Line, logits: Tensor) -> list[Mention]:
         for mention in found
         if not any(m.start < mention.end and mention.start < m.end for m in turn.mentions or [])
     ]
-
-
-def _loop_length(ids: list[int]) -> int:
-    """The length of a phrase that has just been written twice in a row, or 0."""
-    sizes = range(2, len(ids) // 2 + 1)
-    return next((size for size in sizes if ids[-size:] == ids[-2 * size : -size]), 0)

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Sequence
 _CHAT_WEIGHT, _OWN_WEIGHT, _PRONOUN_WEIGHT, _FADING = 0.2, 4.0, 0.3, 0.8
 _LONGEST_MATCH, _MATCH_GAIN = 4, 3
 _COPIED = 0.9  # the chance that a token is copied from anywhere
-_WORTH_TRYING = 0.1  # a wrong token costs a little time, and a right one may save a pass
+# The chance that makes a token worth trying, for each description in a pass, and at most. A wrong
+# token costs a little time. A right one may save a pass, which costs less the more share it.
+_WORTH_TRYING, _ALWAYS_WORTH_TRYING = 0.05, 0.4
 
 
 class Drafter:
@@ -31,12 +33,14 @@ class Drafter:
             for place in range(1, len(ids)):
                 self.after[ids[place - 1]].append((ids, place, weight))
 
-    def __call__(self, written: list[int]) -> list[int]:
+    def __call__(self, written: list[int], sharing: int = 1) -> list[int]:
+        """`sharing` is the number of descriptions that the pass will hold."""
+        least = min(sharing * _WORTH_TRYING, _ALWAYS_WORTH_TRYING)
         said, chance = [self.end, *written], 1.0
         while votes := self._votes(said):
             token = max(votes, key=votes.__getitem__)
             chance *= _COPIED * votes[token] / sum(votes.values())
-            if token == self.end or chance < _WORTH_TRYING:
+            if token == self.end or chance < least:
                 break
             said.append(token)
         return said[1 + len(written) :]

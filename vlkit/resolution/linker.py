@@ -6,6 +6,7 @@ describe, so what it learns on one kind of image holds for the others.
 
 import math
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -70,22 +71,29 @@ class Links(NamedTuple):
     pairs: Tensor  # (entities, members, PAIR_FEATURES), each entity's latest member first
     present: Tensor  # (entities, members): False for padding
 
+    @property
+    def likeness(self) -> Tensor:
+        """(entities, members): the cosine of the two gists, or 0 if either describes nothing."""
+        return self.pairs[..., 0] / 2
+
 
 def link_features(
     mention: Observation, entities: Sequence[Entity], previous: Observation | None
 ) -> Links:
     # Entities share most of their members, so each is looked at once. Row 0 is for padding.
-    members = list(dict.fromkeys(member for entity in entities for member in entity.members))
+    everyone = list(chain.from_iterable(entity.members[::-1] for entity in entities))
+    members = list(dict.fromkeys(everyone))
     row_of = {member: row for row, member in enumerate(members, 1)}
-    rows = np.zeros((len(entities), max((len(e.members) for e in entities), default=1)), int)
-    for own, entity in zip(rows, entities, strict=True):
-        own[: len(entity.members)] = [row_of[member] for member in reversed(entity.members)]
+    sizes = np.array([len(entity.members) for entity in entities], int)
+    present = np.arange(sizes.max(initial=1)) < sizes[:, None]
+    rows = np.zeros(present.shape, int)
+    rows[present] = list(map(row_of.__getitem__, everyone))
     pairs = [[0.0] * PAIR_FEATURES, *(_pair_features(mention, member) for member in members)]
     return Links(
         torch.tensor(_mention_features(mention, previous), dtype=torch.float32),
         torch.from_numpy(_entity_features(mention, entities, members, rows)),
         torch.from_numpy(np.array(pairs, np.float32)[rows]),
-        torch.from_numpy(rows > 0),
+        torch.from_numpy(present),
     )
 
 

@@ -6,6 +6,7 @@ back, so a mistake does not confirm itself.
 """
 
 from functools import cache
+from itertools import chain
 
 import numpy as np
 import torch
@@ -15,9 +16,7 @@ from scipy.special import softmax
 from vlkit.resolution.assignment import availability
 from vlkit.resolution.config import MemorySettings
 from vlkit.resolution.linker import Linker, link_features
-from vlkit.resolution.observation import Entity, Flags, Observation, Vector
-
-Array = NDArray[np.float64]
+from vlkit.resolution.observation import Array, Entity, Evidence, Flags, Observation, Vector
 
 MAX_ENTITIES = 32  # the longest unmentioned goes first, so a turn's cost stays flat
 _DISPUTED = 64  # among many images, only those that some entity favours can be taken
@@ -49,17 +48,20 @@ class EntityMemory:
         settings = self.settings
         self._note_withdrawals(mention)
         # Groupings share most entities, so each is scored once. The last stands for a new one.
-        entities = list(dict.fromkeys(e for grouping in self.groupings for e in grouping))
-        with torch.no_grad():
-            logits = torch.cat(self.linker(link_features(mention, entities, previous))).numpy()
+        entities = list(dict.fromkeys(chain.from_iterable(self.groupings)))
+        features = link_features(mention, entities, previous)
+        with torch.inference_mode():
+            logits = torch.cat(self.linker(features)).numpy()
         entities.append(Entity.unseen(mention))
-        novelty = _novelty(mention, entities)
+        # Saying "the black one" again is hardly more evidence than saying it once.
+        closest = np.append(features.likeness.numpy().max(axis=1, initial=0), 0)
+        novelty = (1 - closest**2).clip(min=0)
         weights = novelty.clip(min=settings.repeat_weight) * bool(mention.wording.content)
-        joined = [e.joined_by(mention, float(w)) for e, w in zip(entities, weights, strict=True)]
         rows, real = self._table(entities)  # (groupings, options)
         is_new = rows == len(entities) - 1
 
-        before = self._beliefs(entities, images)
+        evidence, scores = Evidence.of(entities, images), (images @ mention.query).astype(float)
+        before = self._beliefs(evidence)
         disputed = np.argsort(-before.max(axis=0), stable=True)[:_DISPUTED]
         claims = before[:, disputed][rows]
         firmness = np.array([0, settings.lone_claim, 1])[[min(len(e.members), 2) for e in entities]]
@@ -67,7 +69,7 @@ class EntityMemory:
         taken = (1 - settings.doubt) * (1 - free)  # (groupings, options, disputed images)
 
         # A link needs the dialogue to suggest it, and the two sides to fit the same image.
-        own, lost = self._own_belief(mention, images, allowed), claims * taken
+        own, lost = _own_belief(mention, scores, allowed), claims * taken
         fit = ((before @ own)[rows] - lost @ own[disputed]) / (1 - lost.sum(axis=-1))
         support = np.log(fit.clip(min=0) + _TINY)
         support -= support[:, -1:]
@@ -77,13 +79,17 @@ class EntityMemory:
         if remember:
             # Seeded by the mention's number, so a dialogue always gets the same answers.
             noise = np.random.default_rng(mention.number).gumbel(size=links.shape)
-            drawn = rows[np.arange(len(rows)), (links + noise).argmax(axis=1)]
+            drawn = rows[np.arange(len(rows)), (links + noise).argmax(axis=1)].tolist()
+            joined = {
+                row: entities[row].joined_by(mention, float(weights[row])) for row in {*drawn}
+            }
             self.groupings = [
                 (*(e for e in grouping if e is not entities[row]), joined[row])[-MAX_ENTITIES:]
                 for grouping, row in zip(self.groupings, drawn, strict=True)
             ]
 
-        after = _normalised((self._beliefs(joined, images) + _TINY) * allowed)
+        after = self._beliefs(evidence.joined_by(mention, scores, weights))
+        after = _normalised((after + _TINY) * allowed)
         lost = after[:, disputed][rows] * taken
         weights = softmax(links, axis=1) / (1 - lost.sum(axis=-1))
         pooled = np.bincount(rows.ravel(), weights.ravel(), len(entities)) @ after
@@ -119,35 +125,21 @@ class EntityMemory:
         real[:, -1] = True
         return rows, real
 
-    def _beliefs(self, entities: list[Entity], images: Vector) -> Array:
-        evidence = np.array([entity.evidence for entity in entities])
-        # NumPy would wake threads of its own, which then spin while the next turn needs the cores.
-        scores = (torch.from_numpy(evidence) @ torch.from_numpy(images).T).double().numpy()
-        scores /= np.array([[max(1.0, e.weight) ** self.settings.discount] for e in entities])
-        for row, entity in zip(scores, entities, strict=True):
-            row[: len(entity.in_play)] -= _OUT_OF_PLAY * entity.in_play
-            for slot, logit in entity.withdrawn.items():
-                row[slot] += logit
-            if entity.pinned is not None:
-                row[entity.pinned] = row.max() + _PINNED
+    def _beliefs(self, evidence: Evidence) -> Array:
+        scores = evidence.scores / evidence.weights.clip(min=1)[:, None] ** self.settings.discount
+        scores += evidence.withdrawn - _OUT_OF_PLAY * evidence.in_play
+        for row in np.flatnonzero(evidence.pinned >= 0):
+            scores[row, evidence.pinned[row]] = scores[row].max() + _PINNED
         beliefs: Array = softmax(scores, axis=1)
         return beliefs
 
-    def _own_belief(
-        self, mention: Observation, images: Vector, allowed: NDArray[np.bool_]
-    ) -> Array:
-        scores = (images @ mention.query).astype(float)
-        if mention.pinned is not None:
-            scores[mention.pinned] = scores.max() + _PINNED
-        belief: Array = softmax(np.where(allowed, scores, -np.inf))
-        return belief
 
-
-def _novelty(mention: Observation, entities: list[Entity]) -> Array:
-    """Saying "the black one" again is hardly more evidence than saying it once."""
-    likeness = cache(lambda said: float(mention.gist @ said.gist) if said.wording.content else 0.0)
-    closest = np.array([max([0.0, *map(likeness, entity.members)]) for entity in entities])
-    return (1 - closest**2).clip(min=0)
+def _own_belief(mention: Observation, scores: Array, allowed: Flags) -> Array:
+    logits = np.where(allowed, scores, -np.inf)
+    if mention.pinned is not None and allowed[mention.pinned]:
+        logits[mention.pinned] = scores.max() + _PINNED
+    belief: Array = softmax(logits)
+    return belief
 
 
 def _normalised(weights: Array) -> Array:

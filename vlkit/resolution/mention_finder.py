@@ -3,12 +3,14 @@
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vlkit.data.dialogue import Mention
 from vlkit.resolution.prompt import Line
 
 OUTSIDE, BEGIN, INSIDE = range(3)
+_WHOLE_ALONE = ("it", "he", "she", "they")  # what follows these is said of the image
 
 
 class MentionFinder(nn.Module):
@@ -21,9 +23,11 @@ class MentionFinder(nn.Module):
         self.classify = nn.Linear(2 * width, 3)
 
     def forward(self, lines: list[Tensor]) -> list[Tensor]:
-        """From each line's states (tokens, size) to its tag logits (tokens, 3)."""
+        """From each line's states (tokens, layers, size) to its tag logits (tokens, 3)."""
         with torch.autocast(lines[0].device.type, enabled=False):
-            inputs = self.project(torch.cat(lines).float()).split([len(line) for line in lines])
+            states = torch.cat(lines).float()
+            states = F.layer_norm(states, states.shape[-1:]).flatten(1)
+            inputs = self.project(states).split([len(line) for line in lines])
             packed, _ = self.gru(nn.utils.rnn.pack_sequence(list(inputs), enforce_sorted=False))
             padded, lengths = nn.utils.rnn.pad_packed_sequence(packed, batch_first=True)
             return [row[:n] for row, n in zip(self.classify(padded), lengths.tolist(), strict=True)]
@@ -56,7 +60,7 @@ def mentions_in(line: Line, logits: Tensor) -> list[Mention]:
     for word, tag in zip(words, _best_tags(scores), strict=True):
         if tag == BEGIN:
             spans.append(word)
-        elif tag == INSIDE:
+        elif tag == INSIDE and text[slice(*spans[-1])].strip().lower() not in _WHOLE_ALONE:
             spans[-1][1] = word[1]
     mentions = []
     for start, end in spans:

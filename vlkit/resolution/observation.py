@@ -1,16 +1,18 @@
 """A mention as memory takes it in, and the entity that mentions of one image add up to."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from vlkit.resolution.wording import Wording
 
 Vector = NDArray[np.float32]
+Array = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
 _MEMBERS_KEPT = 8
@@ -69,3 +71,36 @@ class Entity:
     def withdrawing(self, slots: Iterable[int], logit: float) -> Self:
         raised = {slot: self.withdrawn.get(slot, 0) + logit for slot in slots}
         return replace(self, withdrawn=self.withdrawn | raised)
+
+
+class Evidence(NamedTuple):
+    """What many entities say of the images: a row for each, and a column for each image."""
+
+    scores: Array
+    weights: Array
+    in_play: Flags
+    pinned: NDArray[np.int64]  # -1 for none
+    withdrawn: Array
+
+    @classmethod
+    def of(cls, entities: Sequence[Entity], images: Vector) -> Self:
+        evidence = np.array([entity.evidence for entity in entities])
+        # NumPy would wake threads of its own, which then spin while the next turn needs the cores.
+        scores = (torch.from_numpy(evidence) @ torch.from_numpy(images).T).double().numpy()
+        in_play, withdrawn = np.zeros(scores.shape, bool), np.zeros(scores.shape)
+        for row, entity in enumerate(entities):
+            in_play[row, : len(entity.in_play)] = entity.in_play
+            for slot, logit in entity.withdrawn.items():
+                withdrawn[row, slot] = logit
+        pinned = np.array([-1 if entity.pinned is None else entity.pinned for entity in entities])
+        weights = np.array([entity.weight for entity in entities])
+        return cls(scores, weights, in_play, pinned, withdrawn)
+
+    def joined_by(self, mention: Observation, scores: Array, weights: Array) -> Self:
+        """What `Entity.joined_by` would make of each. `scores` is the mention's own."""
+        return self._replace(
+            scores=self.scores + weights[:, None] * scores,
+            weights=self.weights + weights,
+            in_play=self.in_play & mention.in_play,
+            pinned=self.pinned if mention.pinned is None else np.full(len(weights), mention.pinned),
+        )

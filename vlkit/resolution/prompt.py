@@ -2,7 +2,7 @@
 
 A: look at the dog wearing a beanie          <- the trunk, a message a line
 B: oh i love that one!
-> oh i love >> that one << = the dog wearing a beanie      <- a branch for each mention
+ that one = the dog wearing a beanie         <- a branch for each mention
 """
 
 import re
@@ -17,6 +17,7 @@ from vlkit.resolution.config import CrdgConfig
 LINE_TOKENS = 96  # a longer message takes several lines
 DESCRIPTION_TOKENS = 48
 _LEAD_WORDS = 5  # enough to tell one "it" of a message from another
+_NEARBY = 1000  # characters, so that a long message takes no longer for each mention
 _BRANCH_ROOM = 256
 _MAX_CONTEXT = 4096  # attention masks grow with the square of this
 _OUR_MARKS = re.compile(r"(?<=>)>|(?<=<)<|\s")
@@ -55,8 +56,7 @@ class Block:
 @dataclass(frozen=True)
 class Trunk:
     ids: list[int]
-    starts: list[int]  # where each line's own tokens start
-    ends: list[int]  # where each line ends, after its line break
+    places: list[range]  # of each line's own tokens, which a line break follows
 
 
 class Prompter:
@@ -116,16 +116,15 @@ class Prompter:
 
     def trunk(self, block: Block) -> Trunk:
         """Speakers become letters, so that their names cannot change an answer."""
-        trunk = Trunk(list(self.fixed("Chat:\n")), [], [])
+        trunk = Trunk(list(self.fixed("Chat:\n")), [])
         speakers: dict[str | None, int] = {}
         for line, before in zip(block.lines, [block.lines[0], *block.lines], strict=False):
             if line.turn.round != before.turn.round:
                 trunk.ids.extend(self.fixed("---\n"))
             letter = chr(ord("A") + speakers.setdefault(line.turn.speaker, len(speakers)) % 26)
             trunk.ids.extend(self.fixed(f"{letter}:"))
-            trunk.starts.append(len(trunk.ids))
+            trunk.places.append(range(len(trunk.ids), len(trunk.ids) + len(line.ids)))
             trunk.ids.extend([*line.ids, self.end])
-            trunk.ends.append(len(trunk.ids))
         return trunk
 
     def question(self, turn: Turn, mention: Mention) -> list[int] | None:
@@ -133,9 +132,21 @@ class Prompter:
         words = self.encode_words(turn.words_at(mention))
         if len(words) >= DESCRIPTION_TOKENS:
             return None
+        if self.config.short_questions and _is_unique(turn, mention):
+            return [*words, *self.fixed(" =")]
         lead = turn.text[max(0, mention.start - 60) : mention.start].split()[-_LEAD_WORDS:]
         before = [*self.fixed(">"), *self.encode_words(" ".join(lead))[-LINE_TOKENS:]]
         return [*before, *self.fixed(" >>"), *words, *self.fixed(" << =")]
+
+
+def _is_unique(turn: Turn, mention: Mention) -> bool:
+    """True if its message says the words nowhere else. "With" does not say "it"."""
+    text, start, end = turn.text, mention.start, mention.end
+    words = " +".join(map(re.escape, normalise(turn.words_at(mention)).split()))
+    opening = "" if text[start - 1 : start].isalnum() else r"(?<!\w)"
+    closing = "" if text[end : end + 1].isalnum() else r"(?!\w)"
+    nearby = normalise(text[max(0, start - _NEARBY) : end + _NEARBY])
+    return len(re.findall(opening + words + closing, nearby)) == 1
 
 
 def _size(lines: Iterable[Line]) -> int:

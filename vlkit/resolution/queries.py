@@ -7,12 +7,14 @@ import numpy as np
 from vlkit.resolution.config import MemorySettings
 from vlkit.resolution.observation import Vector, unit
 from vlkit.resolution.wording import Wording, split_lacking, with_noun
+from vlkit.text.cleaning import words_of
 from vlkit.text.english import content_words, head_noun
 
 Embed = Callable[[Sequence[str]], Vector]
 
 _WORDS_AT_ONCE = 36  # what safely fits a text tower's 64 tokens
 _LACKING_WEIGHT = 0.4
+_ARTICLES = ("a", "an", "the")
 
 
 class Queries:
@@ -23,8 +25,9 @@ class Queries:
     def neutral(self) -> str:
         return f"a {self.noun or 'photo'}"
 
-    def prefetch(self, texts: Iterable[str]) -> None:
-        """Embed in one batch what will be asked for one text at a time."""
+    def prefetch(self, described: Iterable[tuple[Wording, str]]) -> None:
+        """Embed in one batch what `query` will ask for one text at a time."""
+        texts = (text for own in described if own[0].content for text in self._both(*own))
         parts = (part for text in texts if self._describes(text) for part in self._parts(text))
         self.embed([self.neutral, *(piece for part in parts if part for piece in _pieces(part))])
 
@@ -40,8 +43,18 @@ class Queries:
         neutral, share = self.plain(self.neutral), self.settings.description_share
         if not wording.content:  # a pronoun is evidence for a link, and not for an image
             return np.zeros_like(neutral)
-        both = share * self.meaning(description) + (1 - share) * self.meaning(wording.wanted)
+        said, described = map(self.meaning, self._both(wording, description))
+        both = share * described + (1 - share) * said
         return (self.settings.scale * (both - self.settings.centring * neutral)).astype(np.float32)
+
+    def _both(self, wording: Wording, description: str) -> tuple[str, str]:
+        """A description that only mends articles and commas is not worth embedding."""
+        texts = wording.wanted, description
+        said, described = (
+            [[w for w in words_of(part or "") if w not in _ARTICLES] for part in self._parts(text)]
+            for text in texts
+        )
+        return (wording.wanted, wording.wanted) if said == described else texts
 
     def _describes(self, text: str) -> bool:
         return bool(content_words(text))

@@ -6,12 +6,10 @@ from typing import Literal, Self
 
 import torch
 
-from vlkit.attention import attend_backwards
 from vlkit.data.dialogue import Dialogue
 from vlkit.errors import DataError
 from vlkit.hardware import choose_device
 from vlkit.model_folder import copy_model, locate, read_config
-from vlkit.packing import pack_linears
 from vlkit.resolution.config import KIND, ResolverConfig
 from vlkit.resolution.conversation import Conversation, Images
 from vlkit.resolution.crdg import Crdg
@@ -45,10 +43,7 @@ class Resolver:
         hardware, folder = choose_device(device), locate(name, KIND)
         config = read_config(folder, KIND, ResolverConfig)
         linker = Linker().load(folder) if method == "memory" else None
-        # In float32, a turn gets the same answer live, in a file, and whatever follows it.
-        crdg = Crdg(config.crdg, hardware, torch.float32).load(folder).merged()
-        pack_linears(crdg.model.base_model)
-        attend_backwards(crdg.model)
+        crdg = Crdg(config.crdg, hardware, torch.float32).load(folder).frozen()
         checkpoint = config.backbone.fetch()
         encoders = (
             TextEncoder.repeatable(checkpoint, hardware),

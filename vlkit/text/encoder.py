@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from vlkit.attention import attention_for
 from vlkit.checkpoint import Checkpoint
-from vlkit.hardware import has_fast_bfloat16
+from vlkit.hardware import has_fast_bfloat16, repeatable_dtype
 from vlkit.hub import load_weights, loading_quietly
-from vlkit.packing import GELUS, FrozenLinear, pack_linears
+from vlkit.packing import ACTIVATIONS, FrozenLinear, pack_linears
 
 _CACHED_TEXTS = 20_000
 
@@ -32,12 +32,13 @@ class TextEncoder:
     def repeatable(cls, checkpoint: Checkpoint, device: torch.device) -> Self:
         """The fastest one that gives a text the same embedding whatever else it is given.
 
-        In bfloat16 a batch's shape changes the rounding, so each text then runs alone.
+        Each text runs alone where a batch could change the rounding, as CLIP's padding would.
         """
         if device.type != "cpu" or not has_fast_bfloat16(device):
             return cls(checkpoint, device)
         encoder = cls(checkpoint, device, torch.bfloat16)
-        encoder.batch_size = 1
+        if repeatable_dtype(device) != torch.bfloat16 or checkpoint.family == "clip":
+            encoder.batch_size = 1
         return encoder
 
     def __call__(self, texts: Sequence[str]) -> Tensor:
@@ -106,8 +107,8 @@ class TextEncoder:
 
 
 def _trim_siglip(layers: Sequence[Any], activation: str) -> None:
-    for mlp in (layer.mlp for layer in layers if activation in GELUS):
-        mlp.fc1 = FrozenLinear(mlp.fc1.weight, mlp.fc1.bias, GELUS[activation])
+    for mlp in (layer.mlp for layer in layers if activation in ACTIVATIONS):
+        mlp.fc1 = FrozenLinear(mlp.fc1.weight, mlp.fc1.bias, activation)
         mlp.activation_fn = nn.Identity()
     # Only the last position is read, so the last layer need not finish the others.
     layers[-1].mlp.register_forward_pre_hook(lambda _, inputs: inputs[0][:, -1:])

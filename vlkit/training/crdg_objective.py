@@ -34,11 +34,12 @@ def pack(prompter: Prompter, block: Block) -> Packed:
     packed = Packed(TokenTree(trunk.ids), [], [], [])
     for index, line in list(enumerate(block.lines))[block.known :]:
         if line.ids and _shows_spans(line.turn):
-            packed.tagged.append((trunk.starts[index], tags_of(line)))
+            packed.tagged.append((trunk.places[index].start, tags_of(line)))
         for mention in line.given_mentions():
             if mention.description and (question := prompter.question(line.turn, mention)):
                 answer = prompter.encode_words(mention.description)[:DESCRIPTION_TOKENS]
-                places = packed.tree.grow(packed.tree.fork(trunk.ends[index]), question + answer)
+                branch = packed.tree.fork(trunk.places[index].stop + 1)
+                places = packed.tree.grow(branch, question + answer)
                 packed.places.extend(places[len(question) - 1 :])
                 packed.targets.extend([*answer, prompter.end])
     return packed
@@ -82,11 +83,11 @@ class CrdgObjective(Objective):
         return torch.stack([self.loss(self.examples[index]) for index in examples]).sum()
 
     def loss(self, example: Packed) -> Tensor:
-        last, for_finder = self.crdg(example.tree)
+        states = self.crdg(example.tree)
         targets = torch.tensor(example.targets, dtype=torch.long, device=self.device)
-        loss = F.cross_entropy(self.crdg.logits(last[example.places]), targets, reduction="sum")
+        loss = F.cross_entropy(self.crdg.logits(states[example.places]), targets, reduction="sum")
         if example.tagged:
-            lines = [for_finder[start : start + len(tags)] for start, tags in example.tagged]
+            lines = [states[start : start + len(tags)] for start, tags in example.tagged]
             tags = torch.tensor([t for _, own in example.tagged for t in own], device=self.device)
             loss = loss + F.cross_entropy(torch.cat(self.crdg.finder(lines)), tags, reduction="sum")
         return loss

@@ -22,7 +22,7 @@ def link_examples(dialogue: Dialogue, queries: Queries) -> Iterator[tuple[Links,
     """Needs no images."""
     labelled = dialogue.labelled()
     wordings = [read_wording(dialogue.turns[turn], m, queries.noun) for turn, m in labelled]
-    queries.prefetch(wording.wanted for wording in wordings)
+    queries.prefetch((wording, wording.wanted) for wording in wordings)
     entities: dict[str, Entity] = {}
     previous = None
     for number, ((turn, mention), wording) in enumerate(zip(labelled, wordings, strict=True)):

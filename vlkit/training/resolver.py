@@ -43,7 +43,7 @@ class ResolverRecipe(Recipe):
         sizes = self.crdg.model_dump(exclude={"window", "stride"}, exclude_defaults=True)
         if (sizes or self.backbone != BackboneName()) and self.start_from != "scratch":
             raise ValueError(
-                'another backbone, language model or rank needs start_from = "scratch"'
+                'another backbone, language model, rank or question needs start_from = "scratch"'
             )
         return self
 

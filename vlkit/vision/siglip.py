@@ -17,7 +17,7 @@ from torch import Tensor
 
 from vlkit.attention import attend
 from vlkit.errors import ModelError
-from vlkit.packing import GELUS, FrozenLinear
+from vlkit.packing import ACTIVATIONS, FrozenLinear
 from vlkit.vision.token_merging import boxes_of, merge, patch_moments
 
 _PREFIX = "vision_model."
@@ -40,7 +40,7 @@ class Siglip:
     def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
         fields = json.loads((folder / "config.json").read_bytes()).get("vision_config", {})
         self.config, self.folder = _Config.model_validate(fields), folder
-        if self.config.hidden_act not in GELUS:
+        if self.config.hidden_act not in ACTIVATIONS:
             raise ModelError(f"{folder}: the activation {self.config.hidden_act} is not supported")
         self.weights: dict[str, Tensor] = {}
         for path in sorted(folder.glob("model*.safetensors")):
@@ -50,8 +50,8 @@ class Siglip:
                     self.weights[name.removeprefix(_PREFIX)] = weight
         self.linears: dict[str, FrozenLinear] = {}
         for name in [match[1] for name in self.weights if (match := _LINEAR.fullmatch(name))]:
-            gelu = GELUS[self.config.hidden_act] if name.endswith("fc1") else ""
-            self.linears[name] = FrozenLinear(*self._pair(name), gelu)
+            activation = self.config.hidden_act if name.endswith("fc1") else ""
+            self.linears[name] = FrozenLinear(*self._pair(name), activation)
             del self.weights[f"{name}.weight"]
         self._weight("head.probe")  # a folder with no tower in it says so now
 

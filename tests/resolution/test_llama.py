@@ -33,8 +33,8 @@ def some_ids(count):
 @torch.inference_mode()
 def read_forest(crdg):
     """The states of a trunk and a branch that passes share with others, and the ids of the two."""
-    tree, cache = TokenTree(some_ids(70), some_ids(140)), KeyValues()
-    branches = [tree.fork(30), tree.fork(120, trunk=1), tree.fork(140, trunk=1), tree.fork(70)]
+    tree, cache = TokenTree(some_ids(70), some_ids(1160)), KeyValues()
+    branches = [tree.fork(30), tree.fork(1144, trunk=1), tree.fork(140, trunk=1), tree.fork(70)]
     states = []
     for lengths in [(9, 11, 14, 30), (3, 1, 2, 1), (0, 1, 0, 0)]:
         for branch, length in zip(branches, lengths, strict=True):
@@ -77,7 +77,8 @@ def test_a_batch_changes_no_bit_of_a_tokens_states(resolver, threads):
     crdg, cache = resolver.models.crdg, KeyValues()
     states, ids = read_forest(crdg)
     with torch.inference_mode():
-        alone = [crdg.catch_up(TokenTree(ids[:end]), cache) for end in (1, 3, 50, 129, len(ids))]
+        ends = 1, 3, 50, 129, 530, 601, 1025, 1101, len(ids)
+        alone = [crdg.catch_up(TokenTree(ids[:end]), cache) for end in ends]
     assert torch.equal(torch.cat(alone), states)
 
 

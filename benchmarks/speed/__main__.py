@@ -3,7 +3,7 @@
     python -m benchmarks.speed PHOTOS CAPTIONS DIALOGUES
 
 PHOTOS is a folder of JPEG files. CAPTIONS holds images with five raw captions each. Of DIALOGUES,
-the first with images and labelled mentions is used, the other such ones for a second row on
+the first with images and labelled mentions is used, all such ones for a second row on
 files, and all for the largest size. Models are loaded and warmed up before timing, except in whole
 processes. Peers are batched, and in bfloat16 where the hardware has it.
 """
@@ -34,14 +34,14 @@ def main() -> None:
     arguments = parser.parse_args()
     photos = list(find_images([arguments.photos]))
     dialogues = read_dialogues(arguments.dialogues)
-    dialogue, *others = (d for d in dialogues if d.images and d.labelled())
+    usable = [dialogue for dialogue in dialogues if dialogue.images and dialogue.labelled()]
     jobs = {
         "captioning": lambda: time_captioning(photos),
-        "resolving": lambda: time_resolving(dialogue, others),
-        "training": lambda: time_training(dialogue),
+        "resolving": lambda: time_resolving(usable),
+        "training": lambda: time_training(usable[0]),
         "scoring": lambda: time_scoring(arguments.captions),
         "programs": lambda: time_programs(photos),
-        "sizes": lambda: time_sizes(photos, dialogue, dialogues),
+        "sizes": lambda: time_sizes(photos, usable[0], dialogues),
     }
     print(f"{os.cpu_count()} cores, {torch.backends.cpu.get_cpu_capability()}, {DTYPE}\n")
     print("| Work | Beside | vlkit | The other | Ratio |\n|---|---|---|---|---|")

@@ -61,7 +61,8 @@ class PlainResolver:
         return self.tower(tokens.input_ids).pooler_output
 
 
-def time_resolving(dialogue: Dialogue, others: list[Dialogue]) -> None:
+def time_resolving(dialogues: list[Dialogue]) -> None:
+    dialogue = dialogues[0]
     resolver, turns = Resolver.from_pretrained(device="cpu"), dialogue.turns
     plain = PlainResolver(resolver)
     prompts = plain.prompts(turns)
@@ -83,11 +84,10 @@ def time_resolving(dialogue: Dialogue, others: list[Dialogue]) -> None:
     row("A live mention, found and resolved: median", peer, *np.median(times, axis=0))
     row("The same: 95th percentile", "The same", *np.percentile(times, 95, axis=0))
 
-    _time_file("A mention in a file", "The same, batched", resolver, plain, [dialogue])
-    if others:
-        _time_file(
-            f"The same, in {len(others)} other dialogues", "The same", resolver, plain, others
-        )
+    _time_file(
+        "A mention in a file of that dialogue", "The same, batched", resolver, plain, [dialogue]
+    )
+    _time_file(f"In a file of {len(dialogues)} dialogues", "The same", resolver, plain, dialogues)
 
     # The same twenty turns over and over, so that early and late ones differ in nothing else.
     chat, times = resolver.conversation(dialogue.images, topic=dialogue.topic), []

@@ -3,9 +3,9 @@
     python -m benchmarks.speed PHOTOS CAPTIONS DIALOGUES
 
 PHOTOS is a folder of JPEG files. CAPTIONS holds images with five raw captions each. Of DIALOGUES,
-the first with images and labelled mentions is used, all such ones for a second row on
-files, and all for the largest size. Models are loaded and warmed up before timing, except in whole
-processes. Peers are batched, and in bfloat16 where the hardware has it.
+the first with images and labelled mentions is used, all such ones for a second row on files, and
+all for the largest size. Models are loaded and warmed up before timing, except in whole processes.
+Peers are batched, and in bfloat16 where the hardware has it.
 """
 
 import argparse

@@ -23,7 +23,7 @@ from vlkit.resolution.prompt import Prompter
 from vlkit.resolution.token_tree import TokenTree
 
 WEIGHTS = "crdg.safetensors"
-_TOKENS_A_PASS, _SHARED_TOKENS = 768, 3000
+_TOKENS_A_PASS, _SHARED_TOKENS = 768, 3000  # these trade memory for speed
 
 
 class Crdg(nn.Module):

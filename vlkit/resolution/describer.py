@@ -32,11 +32,14 @@ _BRANCHES_AT_ONCE = 128
 class _Reading:
     """A block's line that has not been read before."""
 
-    line: Line
     chat: tuple[Line, ...]  # its block, up to and with itself
     trunk: int  # the block's number in the tree
     tokens: range  # in that trunk, without its line break
     mentions: list[Mention]
+
+    @property
+    def line(self) -> Line:
+        return self.chat[-1]
 
     @property
     def end(self) -> int:
@@ -86,7 +89,7 @@ class Describer:
             cache = KeyValues()
         trunks = [self.prompter.trunk(block) for block in blocks]
         readings = [
-            _Reading(line, block.lines[: at + 1], number, trunk.places[at], line.given_mentions())
+            _Reading(block.lines[: at + 1], number, trunk.places[at], line.given_mentions())
             for number, (block, trunk) in enumerate(zip(blocks, trunks, strict=True))
             for at, line in enumerate(block.lines)
             if at >= block.known

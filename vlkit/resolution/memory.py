@@ -135,10 +135,10 @@ class EntityMemory:
 
 
 def _own_belief(mention: Observation, scores: Array, allowed: Flags) -> Array:
-    logits = np.where(allowed, scores, -np.inf)
-    if mention.pinned is not None and allowed[mention.pinned]:
-        logits[mention.pinned] = scores.max() + _PINNED
-    belief: Array = softmax(logits)
+    scores = scores.copy()
+    if mention.pinned is not None:
+        scores[mention.pinned] = scores.max() + _PINNED
+    belief: Array = softmax(np.where(allowed, scores, -np.inf))
     return belief
 
 

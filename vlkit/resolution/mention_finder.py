@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from vlkit.data.dialogue import Mention
 from vlkit.resolution.prompt import Line
+from vlkit.text.english import ARTICLES
 
 OUTSIDE, BEGIN, INSIDE = range(3)
 _WHOLE_ALONE = ("it", "he", "she", "they")  # what follows these is said of the image
@@ -65,7 +66,7 @@ def mentions_in(line: Line, logits: Tensor) -> list[Mention]:
     mentions = []
     for start, end in spans:
         said = text[start:end].rstrip(" \t\n,.;:!?")
-        if said.strip().lower() not in ("a", "an", "the") and any(map(str.isalnum, said)):
+        if said.strip().lower() not in ARTICLES and any(map(str.isalnum, said)):
             end = start + len(said)
             mentions.append(Mention(start=end - len(said.lstrip()), end=end))
     return mentions

@@ -8,13 +8,12 @@ from vlkit.resolution.config import MemorySettings
 from vlkit.resolution.observation import Vector, unit
 from vlkit.resolution.wording import Wording, split_lacking, with_noun
 from vlkit.text.cleaning import words_of
-from vlkit.text.english import content_words, head_noun
+from vlkit.text.english import ARTICLES, content_words, head_noun
 
 Embed = Callable[[Sequence[str]], Vector]
 
 _WORDS_AT_ONCE = 36  # what safely fits a text tower's 64 tokens
 _LACKING_WEIGHT = 0.4
-_ARTICLES = ("a", "an", "the")
 
 
 class Queries:
@@ -51,7 +50,7 @@ class Queries:
         """A description that only mends articles and commas is not worth embedding."""
         texts = wording.wanted, description
         said, described = (
-            [[w for w in words_of(part or "") if w not in _ARTICLES] for part in self._parts(text)]
+            [[w for w in words_of(part or "") if w not in ARTICLES] for part in self._parts(text)]
             for text in texts
         )
         return (wording.wanted, wording.wanted) if said == described else texts

@@ -2,6 +2,7 @@
 
 from vlkit.text.cleaning import words_of
 
+ARTICLES = frozenset("a an the".split())
 DETERMINERS = frozenset(
     "a an the this that these those some any each every my your his her its our their".split()
 )

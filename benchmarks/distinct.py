@@ -10,9 +10,9 @@ from statistics import mean
 import torch
 
 from vlkit import Captioner
-from vlkit.checkpoint import BackboneName
-from vlkit.hardware import choose_device
+from vlkit.loading.backbone import BackboneName
 from vlkit.metrics.image_text import DEFAULT_JUDGE
+from vlkit.runtime.hardware import choose_device
 from vlkit.text.encoder import TextEncoder
 from vlkit.vision.embeddings import EmbeddingSource
 from vlkit.vision.files import find_images

@@ -20,10 +20,10 @@ from PIL import Image
 from benchmarks.random_models import save_backbone, save_language_model
 from recipes.synthetic_dialogues import Chat, Thing
 from vlkit import Captioner, Resolver
-from vlkit.checkpoint import BackboneName
 from vlkit.data.dialogue import Dialogue
-from vlkit.training.captioner import CaptionerRecipe, train_captioner
-from vlkit.training.resolver import ResolverRecipe, train_resolver
+from vlkit.loading.backbone import BackboneName
+from vlkit.training.captioner.recipe import CaptionerRecipe, train_captioner
+from vlkit.training.resolver.recipe import ResolverRecipe, train_resolver
 from vlkit.training.run import RunOptions, read_recipe
 from vlkit.vision.encoder import ImageEncoder
 from vlkit.vision.regions import RegionSettings

@@ -18,14 +18,14 @@ import torch
 from jinja2 import Template
 
 from vlkit import Captioner
-from vlkit.captioning.model import CaptionModel
-from vlkit.cli.pages import thumbnail
+from vlkit.captioning.model.word_model import CaptionModel
+from vlkit.cli.output.pages import thumbnail
 from vlkit.data.captions import CaptionedImage, locate_images, read_captions
+from vlkit.loading.model_folder import write_json
 from vlkit.metrics.bootstrap import paired_bootstrap
 from vlkit.metrics.captions import NAMES, CaptionScores, score_captions
 from vlkit.metrics.meteor import meteor
-from vlkit.model_folder import write_json
-from vlkit.training.captioner import CaptionerRecipe, train_captioner
+from vlkit.training.captioner.recipe import CaptionerRecipe, train_captioner
 from vlkit.training.run import RunOptions, read_recipe
 from vlkit.vision.regions import Regions
 from vlkit.vision.store import FeatureStore

@@ -21,12 +21,12 @@ from vlkit.data.dialogue import Dialogue, Turn
 from vlkit.data.dialogue_files import read_dialogues
 from vlkit.metrics.image_text import text_similarity
 from vlkit.metrics.references import RETRIEVAL, ReferenceScores
-from vlkit.resolution.describer import Describer
+from vlkit.resolution.crdg.describer import Describer
 from vlkit.resolution.models import Models
 from vlkit.resolution.resolver import Resolver
 from vlkit.resolution.results import as_record
 from vlkit.storage import atomic
-from vlkit.training.resolver import ResolverRecipe, train_resolver
+from vlkit.training.resolver.recipe import ResolverRecipe, train_resolver
 from vlkit.training.run import RunOptions, read_recipe
 
 RELEASED = {

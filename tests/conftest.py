@@ -12,8 +12,8 @@ from benchmarks.random_models import save_backbone, save_language_model
 from tests.samples import PHOTOS, chats, tiny_captioner_recipe, tiny_resolver_recipe, write_shapes
 from vlkit import Captioner, Resolver
 from vlkit.cli.app import main
-from vlkit.training.captioner import train_captioner
-from vlkit.training.resolver import train_resolver
+from vlkit.training.captioner.recipe import train_captioner
+from vlkit.training.resolver.recipe import train_resolver
 from vlkit.training.run import RunOptions
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)

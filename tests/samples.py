@@ -12,11 +12,11 @@ from PIL import Image, ImageDraw
 
 from recipes.synthetic_dialogues import Chat, Thing
 from vlkit.captioning.config import Architecture, CaptionerConfig
-from vlkit.captioning.model import CaptionModel
+from vlkit.captioning.model.word_model import CaptionModel
 from vlkit.data.dialogue import Dialogue
 from vlkit.text.vocabulary import Vocabulary
-from vlkit.training.captioner import CaptionerRecipe
-from vlkit.training.resolver import ResolverRecipe
+from vlkit.training.captioner.recipe import CaptionerRecipe
+from vlkit.training.resolver.recipe import ResolverRecipe
 from vlkit.training.run import read_recipe
 from vlkit.vision.regions import Regions, RegionSettings
 

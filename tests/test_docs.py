@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from tests.samples import ROOT
-from vlkit.training.captioner import CaptionerRecipe
+from vlkit.training.captioner.recipe import CaptionerRecipe
 from vlkit.training.run import read_recipe
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

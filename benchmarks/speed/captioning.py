@@ -10,9 +10,9 @@ from PIL import Image
 
 from benchmarks.speed.timing import DTYPE, compare
 from vlkit import Captioner
-from vlkit.captioning.search import search
-from vlkit.captioning.transformers_writer import DEFAULT_PROMPT
-from vlkit.hub import fetch, load_weights
+from vlkit.captioning.decoding.search import search
+from vlkit.captioning.decoding.transformers_writer import DEFAULT_PROMPT
+from vlkit.loading.hub import fetch, load_weights
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 _FEW = 8
@@ -54,7 +54,7 @@ def time_captioning(photos: list[Path]) -> None:
 
     compare("The same", "BLIP-base, random weights, same beam and length", ours, with_blip, sizes)
 
-    folder = writer.encoder.checkpoint.folder
+    folder = writer.encoder.backbone.folder
     tower = load_weights(transformers.SiglipVisionModel, folder, dtype=DTYPE)
     resize = transformers.AutoImageProcessor.from_pretrained(folder)
 

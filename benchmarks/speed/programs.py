@@ -4,8 +4,8 @@ from pathlib import Path
 
 from benchmarks.speed.captioning import SMOLVLM
 from benchmarks.speed.timing import DTYPE, compare, peak_megabytes, python, row
-from vlkit.captioning.transformers_writer import DEFAULT_PROMPT
-from vlkit.hub import fetch
+from vlkit.captioning.decoding.transformers_writer import DEFAULT_PROMPT
+from vlkit.loading.hub import fetch
 
 _MINIMAL = f"""
 import sys, torch

@@ -13,10 +13,10 @@ from torch.nn.utils.rnn import pad_sequence
 from benchmarks.speed.timing import CPU, DTYPE, ROUNDS, compare, row, seconds
 from vlkit import Resolver
 from vlkit.data.dialogue import Dialogue, Mention, Turn
-from vlkit.hub import load_weights
-from vlkit.resolution.crdg import Crdg
-from vlkit.resolution.prompt import DESCRIPTION_TOKENS, Block, Prompter
-from vlkit.training.crdg_objective import CrdgObjective
+from vlkit.loading.hub import load_weights
+from vlkit.resolution.crdg.model import Crdg
+from vlkit.resolution.crdg.prompt import DESCRIPTION_TOKENS, Block, Prompter
+from vlkit.training.resolver.crdg_objective import CrdgObjective
 
 _BATCH = 16  # 8 and 64 are slower, and 32 is level
 
@@ -27,7 +27,7 @@ class PlainResolver:
     def __init__(self, resolver: Resolver) -> None:
         models = resolver.models
         self.crdg = Crdg(models.config.crdg, CPU, DTYPE).load(resolver.folder).merged()
-        folder = models.text_encoder.checkpoint.folder
+        folder = models.text_encoder.backbone.folder
         self.tower = load_weights(transformers.SiglipTextModel, folder, dtype=DTYPE)
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
 

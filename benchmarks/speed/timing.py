@@ -9,7 +9,7 @@ from contextlib import redirect_stdout
 
 import torch
 
-from vlkit.hardware import fastest_dtype
+from vlkit.runtime.hardware import fastest_dtype
 
 CPU = torch.device("cpu")
 DTYPE = fastest_dtype(CPU)

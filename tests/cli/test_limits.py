@@ -9,7 +9,7 @@ import zlib
 import pytest
 
 from tests.samples import shape
-from vlkit.cli.terminal import MAX_PIXELS
+from vlkit.cli.output.terminal import MAX_PIXELS
 from vlkit.data.dialogue import MAX_CANDIDATES, MAX_TURN_LENGTH, MAX_TURNS
 
 resource = pytest.importorskip("resource")

@@ -13,8 +13,8 @@ from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 from tests.samples import PHOTOS
 from vlkit import DataError
-from vlkit.checkpoint import DEFAULT_BACKBONE
 from vlkit.data.captions import read_captions
+from vlkit.loading.backbone import DEFAULT_BACKBONE
 from vlkit.metrics.bootstrap import paired_bootstrap
 from vlkit.metrics.captions import NAMES, score_captions
 from vlkit.metrics.meteor import meteor

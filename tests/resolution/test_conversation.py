@@ -16,7 +16,7 @@ from vlkit.data.dialogue import Dialogue, Mention, Turn
 from vlkit.data.dialogue_files import read_dialogues
 from vlkit.data.transcript import parse_transcript
 from vlkit.resolution.answering import Answerer
-from vlkit.resolution.memory import MAX_ENTITIES
+from vlkit.resolution.memory.entities import MAX_ENTITIES
 
 IMAGES = {path.stem: path for path in sorted(PHOTOS.iterdir())}
 SCRIPT = ["look at the cat", "oh I love that one", "I prefer the rocket", "it is so tall"]

@@ -19,14 +19,14 @@ from tests.samples import (
     write_shapes,
 )
 from vlkit import Captioner, DataError, Resolver
-from vlkit.captioning.model import CaptionModel
+from vlkit.captioning.model.word_model import CaptionModel
 from vlkit.metrics.cider import cider_d
 from vlkit.metrics.ngrams import Comparison
 from vlkit.text.vocabulary import END, PAD, START, UNKNOWN
-from vlkit.training.caption_corpus import Corpus, Photos
-from vlkit.training.caption_objectives import CrossEntropy, SelfCritical
-from vlkit.training.captioner import CaptionerRecipe, train_captioner
-from vlkit.training.resolver import ResolverRecipe
+from vlkit.training.captioner.corpus import Corpus, Photos
+from vlkit.training.captioner.recipe import CaptionerRecipe, train_captioner
+from vlkit.training.captioner.word_objectives import CrossEntropy, SelfCritical
+from vlkit.training.resolver.recipe import ResolverRecipe
 from vlkit.training.run import RunOptions, read_recipe
 from vlkit.vision.regions import Regions
 

@@ -11,13 +11,13 @@ from safetensors.torch import load_file, save_file
 from benchmarks.random_models import save_backbone
 from tests.samples import PHOTOS
 from vlkit import ModelError
-from vlkit.checkpoint import BackboneName
-from vlkit.hub import load_weights
+from vlkit.loading.backbone import BackboneName
+from vlkit.loading.hub import load_weights
 from vlkit.text.encoder import TextEncoder
 from vlkit.vision.detector import pool_boxes
 from vlkit.vision.encoder import ImageEncoder
 from vlkit.vision.regions import RegionSettings, grid_boxes
-from vlkit.vision.siglip import Siglip
+from vlkit.vision.towers.siglip import Siglip
 
 CPU = torch.device("cpu")
 CAT = Image.open(PHOTOS / "cat.jpg").resize((384, 256))
@@ -96,8 +96,8 @@ def test_merging_equal_tokens_loses_nothing(backbone):
 
 
 def test_the_real_tower_at_its_fastest_matches_transformers(captioner):
-    encoder = ImageEncoder(captioner.writer.encoder.checkpoint, RegionSettings(source="none"), CPU)
-    folder = encoder.checkpoint.folder
+    encoder = ImageEncoder(captioner.writer.encoder.backbone, RegionSettings(source="none"), CPU)
+    folder = encoder.backbone.folder
     pixels = transformers.SiglipImageProcessorPil.from_pretrained(folder)(CAT, return_tensors="pt")
     plain = load_weights(transformers.SiglipVisionModel, folder)
     assert not plain.use_kernels  # no code comes from the Hub
@@ -107,9 +107,9 @@ def test_the_real_tower_at_its_fastest_matches_transformers(captioner):
 
 def test_real_merged_embedding_stays_close_and_loads_no_text_tower(captioner):
     fast = captioner.writer.encoder
-    exact = ImageEncoder(fast.checkpoint, RegionSettings(source="none"), fast.device)
+    exact = ImageEncoder(fast.backbone, RegionSettings(source="none"), fast.device)
     early, late = (
-        ImageEncoder(fast.checkpoint, RegionSettings(unmerged=share), fast.device)
+        ImageEncoder(fast.backbone, RegionSettings(unmerged=share), fast.device)
         for share in (None, 0.5)
     )
     assert early.identity != late.identity and "unmerged" not in early.identity

@@ -7,7 +7,7 @@ import torch
 from benchmarks.random_models import save_backbone
 from tests.samples import write_shapes
 from vlkit import DataError, ImageError
-from vlkit.checkpoint import BackboneName
+from vlkit.loading.backbone import BackboneName
 from vlkit.vision import store as store_module
 from vlkit.vision.embeddings import EmbeddingSource
 from vlkit.vision.encoder import ImageEncoder

@@ -11,21 +11,21 @@ import torch
 from PIL import Image
 from pydantic import ValidationError
 
-from vlkit.captioning.model import KIND
-from vlkit.captioning.relation_writer import RelationWriter
+from vlkit.captioning.decoding.relation_writer import RelationWriter
+from vlkit.captioning.decoding.search import SearchSettings
+from vlkit.captioning.decoding.transformers_writer import TransformersWriter
+from vlkit.captioning.model.word_model import KIND
 from vlkit.captioning.results import Caption, Failure
-from vlkit.captioning.search import SearchSettings
-from vlkit.captioning.transformers_writer import TransformersWriter
 from vlkit.errors import DataError, ImageError, explain
-from vlkit.hardware import choose_device
-from vlkit.model_folder import copy_model, kind_of, locate
+from vlkit.loading.model_folder import copy_model, kind_of, locate
+from vlkit.runtime.hardware import choose_device
 from vlkit.vision.batches import prepare_ahead
 from vlkit.vision.bottom_up import read_bottom_up
 from vlkit.vision.images import ImageSource, path_of
 from vlkit.vision.regions import Regions
 
 if TYPE_CHECKING:
-    from vlkit.captioning.distinct import Judge
+    from vlkit.captioning.decoding.distinct import Judge
 
 _SINGLE = (str, os.PathLike, bytes, Image.Image)
 
@@ -98,7 +98,7 @@ class Captioner:
         self, images: Iterable[ImageSource], among: Iterable[ImageSource] | None = None
     ) -> Iterator[Caption | Failure]:
         """Captions that pick out each image from the others, or from those in `among`."""
-        from vlkit.captioning.distinct import DistinctWriter, Judge
+        from vlkit.captioning.decoding.distinct import DistinctWriter, Judge
 
         if not isinstance(self.writer, RelationWriter):
             raise DataError("distinct captions need vlkit's own head, not a transformers model")

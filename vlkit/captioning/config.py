@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from vlkit.checkpoint import BackboneName
+from vlkit.loading.backbone import BackboneName
 from vlkit.settings import Settings
 from vlkit.vision.regions import RegionSettings
 

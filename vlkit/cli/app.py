@@ -11,7 +11,7 @@ import typer
 
 from vlkit import __version__
 from vlkit.cli import caption, evaluate, features, resolve, train
-from vlkit.cli.terminal import NOTHING_DONE, fail, show_logs
+from vlkit.cli.output.terminal import NOTHING_DONE, fail, show_logs
 from vlkit.errors import VlkitError, explain
 
 app = typer.Typer(

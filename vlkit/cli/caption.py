@@ -11,11 +11,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from vlkit.captioning.results import Caption, Failure
-from vlkit.cli import caption_inputs, output, record_formats, terminal
+from vlkit.cli import caption_inputs
 from vlkit.cli.caption_inputs import Inputs
-from vlkit.cli.caption_report import CaptionReport
-from vlkit.cli.output import Output
-from vlkit.cli.sidecars import Sidecars
+from vlkit.cli.output import record_formats, terminal
+from vlkit.cli.output.caption_report import CaptionReport
+from vlkit.cli.output.destination import (
+    HtmlOption,
+    Output,
+    OutputOption,
+    OverwriteOption,
+    ResumeOption,
+)
+from vlkit.cli.output.sidecars import Sidecars
 from vlkit.cli.team import Team
 from vlkit.errors import DataError, some_of
 
@@ -55,11 +62,11 @@ def caption(
     format: Annotated[
         Format | None, typer.Option(help="A table by default, or what suits the name after -o.")
     ] = None,
-    out: output.OutputOption = None,
+    out: OutputOption = None,
     sidecar: Annotated[bool, typer.Option("--sidecar", help="Write a.txt beside a.jpg.")] = False,
-    html: output.HtmlOption = None,
-    resume: output.ResumeOption = False,
-    overwrite: output.OverwriteOption = False,
+    html: HtmlOption = None,
+    resume: ResumeOption = False,
+    overwrite: OverwriteOption = False,
     device: terminal.Device = None,
     lists: Annotated[list[Path] | None, _input("--list", help="A file with a path a line.")] = None,
     dataset: Annotated[str | None, _input(help="A Hub id, a folder or a Parquet file.")] = None,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from vlkit.data.text_files import decode_text, read_text
 from vlkit.errors import DataError
-from vlkit.launcher import launched_processes
+from vlkit.runtime.launcher import launched_processes
 from vlkit.vision.files import find_images
 
 if TYPE_CHECKING:

@@ -8,8 +8,13 @@ from typing import Annotated, Any
 
 import typer
 
-from vlkit.cli import output, terminal
-from vlkit.cli.record_formats import json_line
+from vlkit.cli.output import terminal
+from vlkit.cli.output.destination import (
+    OverwriteOption,
+    check_target,
+    write_whole,
+)
+from vlkit.cli.output.record_formats import json_line
 from vlkit.errors import DataError, some_of
 
 app = typer.Typer(help="Score captions or resolved references.", no_args_is_help=True)
@@ -33,7 +38,7 @@ def captions(
     subset: Subset = False,
     baseline: Annotated[Path | None, typer.Option(help="Predictions to compare with.")] = None,
     per_image: Annotated[Path | None, typer.Option(help="Write each image's scores here.")] = None,
-    overwrite: output.OverwriteOption = False,
+    overwrite: OverwriteOption = False,
     tokenized: Annotated[bool, typer.Option("--tokenized", help="Split at spaces alone.")] = False,
     meteor: Annotated[bool, typer.Option("--meteor", help="Needs Java and the extra.")] = False,
     match: Annotated[
@@ -48,7 +53,7 @@ def captions(
     from vlkit.metrics.captions import NAMES, score_captions
     from vlkit.metrics.tokenizer import is_tokenized, tokenize
 
-    output.check_target(per_image, overwrite)
+    check_target(per_image, overwrite)
     images = [i for i in read_captions(references) if i.captions and split in (None, i.split)]
     if not images or any(image.name is None for image in images):
         raise DataError(f"{references} has no named images" + (f" in '{split}'" if split else ""))
@@ -94,7 +99,7 @@ def captions(
             {"image": image.name, "caption": text} | {name: own[row] for name, own in each.items()}
             for row, (image, text) in enumerate(zip(scored, texts, strict=True))
         )
-        output.write_whole(per_image, "".join(f"{json_line(row)}\n" for row in rows))
+        write_whole(per_image, "".join(f"{json_line(row)}\n" for row in rows))
 
     terminal.say(
         f"Scored {len(scored):,} of {len(images):,} images against {summary['references']:,} "
@@ -139,9 +144,9 @@ def references(
         scores.add(dialogue, answers)
     summary = scores.summary()
     if similarity and scores.descriptions:
-        from vlkit.checkpoint import BackboneName
-        from vlkit.hardware import choose_device
+        from vlkit.loading.backbone import BackboneName
         from vlkit.metrics.image_text import text_similarity
+        from vlkit.runtime.hardware import choose_device
         from vlkit.text.encoder import TextEncoder
 
         encoder = TextEncoder(BackboneName().fetch(), choose_device(device))

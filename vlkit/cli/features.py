@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from vlkit.cli import terminal
+from vlkit.cli.output import terminal
 from vlkit.errors import DataError, ImageError
 from vlkit.storage import cache_folder
 from vlkit.vision.files import find_images
@@ -47,9 +47,9 @@ def _fill(paths: list[Path], config: Path | None, for_resolving: bool, device: s
     if not (images := list(find_images(paths))):
         raise DataError(f"there are no images in {', '.join(map(str, paths))}")
 
-    from vlkit.model_folder import locate, read_config
+    from vlkit.loading.model_folder import locate, read_config
     from vlkit.resolution.config import KIND, ResolverConfig
-    from vlkit.training.captioner import CaptionerRecipe, shape_of
+    from vlkit.training.captioner.recipe import CaptionerRecipe, shape_of
     from vlkit.training.processes import join_processes, own_share
     from vlkit.training.run import read_recipe
     from vlkit.vision.embeddings import EmbeddingSource

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from vlkit.cli.record_formats import Record
-from vlkit.cli.terminal import Tally
+from vlkit.cli.output.record_formats import Record
+from vlkit.cli.output.terminal import Tally
 from vlkit.data.dialogue import Dialogue, Turn
 from vlkit.data.text_files import parse_json
 from vlkit.data.transcript import parse_line

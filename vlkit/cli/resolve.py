@@ -8,9 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
-from vlkit.cli import output, terminal
-from vlkit.cli.output import Output, TableLayout
-from vlkit.cli.record_formats import JsonLines, Record
+from vlkit.cli.output import terminal
+from vlkit.cli.output.destination import (
+    HtmlOption,
+    Output,
+    OutputOption,
+    OverwriteOption,
+    ResumeOption,
+    TableLayout,
+)
+from vlkit.cli.output.record_formats import JsonLines, Record
 from vlkit.errors import DataError, ImageError
 from vlkit.resolution.results import as_record
 from vlkit.vision.files import find_images
@@ -49,10 +56,10 @@ def resolve(
     format: Annotated[
         Format | None, typer.Option(help="A table by default, or JSON Lines with -o.")
     ] = None,
-    out: output.OutputOption = None,
-    html: output.HtmlOption = None,
-    resume: output.ResumeOption = False,
-    overwrite: output.OverwriteOption = False,
+    out: OutputOption = None,
+    html: HtmlOption = None,
+    resume: ResumeOption = False,
+    overwrite: OverwriteOption = False,
     device: terminal.Device = None,
 ) -> None:
     """Tell which image each mention in a dialogue means."""
@@ -75,7 +82,7 @@ def resolve(
         raise DataError(f"{dialogue}: there are no dialogues in it")
 
     from vlkit.cli.live import serve
-    from vlkit.cli.pages import DialoguePage
+    from vlkit.cli.output.pages import DialoguePage
     from vlkit.resolution.resolver import Resolver
 
     terminal.allow_large_images()

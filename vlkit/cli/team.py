@@ -5,7 +5,7 @@ from itertools import islice
 from typing import TypeVar
 
 from vlkit.errors import DataError, VlkitError
-from vlkit.launcher import launched_processes
+from vlkit.runtime.launcher import launched_processes
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

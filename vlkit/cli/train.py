@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.progress import TaskID
 
-from vlkit.cli import terminal
-from vlkit.cli.output import check_intent
+from vlkit.cli.output import terminal
+from vlkit.cli.output.destination import check_intent
 
 if TYPE_CHECKING:
     from vlkit.training.loop import Report
@@ -45,7 +45,7 @@ def captioner(
     device: terminal.Device = None,
 ) -> None:
     """Train a captioner on photos with captions."""
-    from vlkit.training.captioner import CaptionerRecipe, train_captioner
+    from vlkit.training.captioner.recipe import CaptionerRecipe, train_captioner
     from vlkit.training.run import read_recipe
 
     changes = _changes(
@@ -74,7 +74,7 @@ def crdg(
 ) -> None:
     """Train a resolver: its CRDG, mention finder and linker."""
     from vlkit.data.dialogue_files import read_dialogues
-    from vlkit.training.resolver import ResolverRecipe, train_resolver
+    from vlkit.training.resolver.recipe import ResolverRecipe, train_resolver
     from vlkit.training.run import read_recipe
 
     recipe = read_recipe(config, ResolverRecipe, _changes(from_scratch, "describing", epochs))

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import torch
 
-from vlkit.checkpoint import BackboneName
 from vlkit.errors import ImageError
-from vlkit.hardware import choose_device
+from vlkit.loading.backbone import BackboneName
+from vlkit.runtime.hardware import choose_device
 from vlkit.text.encoder import TextEncoder
 from vlkit.vision.embeddings import EmbeddingSource
 from vlkit.vision.images import ImageSource
@@ -28,12 +28,12 @@ def match_captions(
     judge: str = DEFAULT_JUDGE,
     device: str | None = None,
 ) -> Match:
-    checkpoint, hardware = BackboneName(name=judge).fetch(), choose_device(device)
-    embeddings = EmbeddingSource(checkpoint, hardware).embed(images)
+    backbone, hardware = BackboneName(name=judge).fetch(), choose_device(device)
+    embeddings = EmbeddingSource(backbone, hardware).embed(images)
     if failure := next((entry for entry in embeddings if isinstance(entry, ImageError)), None):
         raise failure
     pictures = torch.stack([entry for entry in embeddings if isinstance(entry, torch.Tensor)])
-    texts = TextEncoder(checkpoint, hardware)(captions)
+    texts = TextEncoder(backbone, hardware)(captions)
     best = torch.cat([(rows @ pictures.T).argmax(dim=1) for rows in texts.split(_ROWS_AT_ONCE)])
     return Match((texts * pictures).sum(dim=1).tolist(), (best == torch.arange(len(best))).tolist())
 

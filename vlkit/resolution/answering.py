@@ -10,16 +10,16 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from vlkit.data.dialogue import Mention, Turn
-from vlkit.resolution.candidates import Candidates
 from vlkit.resolution.config import ResolverConfig
-from vlkit.resolution.linker import Linker
-from vlkit.resolution.memory import EntityMemory
-from vlkit.resolution.nouns import Nouns
-from vlkit.resolution.observation import Array, Flags, Observation
-from vlkit.resolution.plurals import choose_several
-from vlkit.resolution.queries import Embed, Queries
+from vlkit.resolution.matching.candidates import Candidates
+from vlkit.resolution.matching.nouns import Nouns
+from vlkit.resolution.matching.observation import Array, Flags, Observation
+from vlkit.resolution.matching.plurals import choose_several
+from vlkit.resolution.matching.queries import Embed, Queries
+from vlkit.resolution.matching.wording import Wording, read_wording, with_noun, wording_of
+from vlkit.resolution.memory.entities import EntityMemory
+from vlkit.resolution.memory.linker import Linker
 from vlkit.resolution.results import Ranked, Resolution, Status
-from vlkit.resolution.wording import Wording, read_wording, with_noun, wording_of
 from vlkit.text.english import content_words
 
 _RECENT = 6

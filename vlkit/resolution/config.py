@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import Field, field_validator
 
-from vlkit.checkpoint import BackboneName
+from vlkit.loading.backbone import BackboneName
 from vlkit.settings import Settings
 
 KIND = "resolver"

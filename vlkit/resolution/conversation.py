@@ -12,11 +12,11 @@ from pydantic import ValidationError
 from vlkit.data.dialogue import MAX_TURNS, Mention, Turn, name_images
 from vlkit.errors import DataError, explain
 from vlkit.resolution.answering import Answerer
-from vlkit.resolution.candidates import Candidates
-from vlkit.resolution.describer import Describer
+from vlkit.resolution.crdg.describer import Describer
 from vlkit.resolution.history import Event, History, ImagesAdded, ImagesRemoved, Said
+from vlkit.resolution.matching.candidates import Candidates
+from vlkit.resolution.matching.observation import Vector
 from vlkit.resolution.models import Models
-from vlkit.resolution.observation import Vector
 from vlkit.resolution.results import Resolution
 from vlkit.vision.files import find_images
 from vlkit.vision.images import ImageSource

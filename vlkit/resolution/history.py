@@ -11,7 +11,7 @@ from pydantic import Field, PlainSerializer, PlainValidator, ValidationError
 from vlkit.data.dialogue import Turn
 from vlkit.data.text_files import parse_json, read_text
 from vlkit.errors import DataError, explain
-from vlkit.resolution.observation import Vector
+from vlkit.resolution.matching.observation import Vector
 from vlkit.settings import Settings
 from vlkit.storage import atomic_through_links
 

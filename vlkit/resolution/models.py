@@ -9,14 +9,14 @@ from torch import Tensor
 
 from vlkit.data.dialogue import Dialogue
 from vlkit.errors import ImageError
-from vlkit.model_folder import write_config, write_weights
+from vlkit.loading.model_folder import write_config, write_weights
 from vlkit.resolution.answering import Answerer
-from vlkit.resolution.candidates import Candidates
 from vlkit.resolution.config import KIND, ResolverConfig
-from vlkit.resolution.crdg import Crdg
-from vlkit.resolution.linker import LINKER_WEIGHTS, Linker
-from vlkit.resolution.nouns import Nouns
-from vlkit.resolution.observation import Vector
+from vlkit.resolution.crdg.model import Crdg
+from vlkit.resolution.matching.candidates import Candidates
+from vlkit.resolution.matching.nouns import Nouns
+from vlkit.resolution.matching.observation import Vector
+from vlkit.resolution.memory.linker import LINKER_WEIGHTS, Linker
 from vlkit.text.encoder import TextEncoder
 from vlkit.vision.embeddings import EmbeddingSource
 from vlkit.vision.images import ImageSource

@@ -8,16 +8,16 @@ import torch
 
 from vlkit.data.dialogue import Dialogue
 from vlkit.errors import DataError
-from vlkit.hardware import choose_device
-from vlkit.model_folder import copy_model, locate, read_config
+from vlkit.loading.model_folder import copy_model, locate, read_config
 from vlkit.resolution.config import KIND, ResolverConfig
 from vlkit.resolution.conversation import Conversation, Images
-from vlkit.resolution.crdg import Crdg
+from vlkit.resolution.crdg.model import Crdg
 from vlkit.resolution.history import History
-from vlkit.resolution.linker import Linker
+from vlkit.resolution.matching.nouns import Nouns
+from vlkit.resolution.memory.linker import Linker
 from vlkit.resolution.models import Models
-from vlkit.resolution.nouns import Nouns
 from vlkit.resolution.results import Resolution
+from vlkit.runtime.hardware import choose_device
 from vlkit.text.encoder import TextEncoder
 from vlkit.vision.embeddings import EmbeddingSource
 
@@ -44,10 +44,10 @@ class Resolver:
         config = read_config(folder, KIND, ResolverConfig)
         linker = Linker().load(folder) if method == "memory" else None
         crdg = Crdg(config.crdg, hardware, torch.float32).load(folder).frozen()
-        checkpoint = config.backbone.fetch()
+        backbone = config.backbone.fetch()
         encoders = (
-            TextEncoder.repeatable(checkpoint, hardware),
-            EmbeddingSource(checkpoint, hardware),
+            TextEncoder.repeatable(backbone, hardware),
+            EmbeddingSource(backbone, hardware),
         )
         return cls(Models(config, crdg, linker, Nouns.load(folder), *encoders), folder)
 
@@ -74,4 +74,4 @@ class Resolver:
 
     @property
     def _backbone(self) -> str:
-        return self.models.text_encoder.checkpoint.revision
+        return self.models.text_encoder.backbone.revision

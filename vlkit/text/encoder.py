@@ -10,34 +10,34 @@ import torch.nn.functional as F
 from cachetools import LRUCache
 from torch import Tensor, nn
 
-from vlkit.attention import attention_for
-from vlkit.checkpoint import Checkpoint
-from vlkit.hardware import has_fast_bfloat16, repeatable_dtype
-from vlkit.hub import load_weights, loading_quietly
-from vlkit.packing import ACTIVATIONS, FrozenLinear, pack_linears
+from vlkit.loading.backbone import Backbone
+from vlkit.loading.hub import load_weights, loading_quietly
+from vlkit.runtime.attention import attention_for
+from vlkit.runtime.hardware import has_fast_bfloat16, repeatable_dtype
+from vlkit.runtime.packing import ACTIVATIONS, FrozenLinear, pack_linears
 
 _CACHED_TEXTS = 20_000
 
 
 class TextEncoder:
     def __init__(
-        self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype = torch.float32
+        self, backbone: Backbone, device: torch.device, dtype: torch.dtype = torch.float32
     ) -> None:
-        self.checkpoint, self.device, self.dtype = checkpoint, device, dtype
+        self.backbone, self.device, self.dtype = backbone, device, dtype
         self.batch_size = 16 if device.type == "cpu" else 256
         self._cache: LRUCache[str, Tensor] = LRUCache(_CACHED_TEXTS)
         self._lock = threading.Lock()
 
     @classmethod
-    def repeatable(cls, checkpoint: Checkpoint, device: torch.device) -> Self:
+    def repeatable(cls, backbone: Backbone, device: torch.device) -> Self:
         """The fastest one that gives a text the same embedding whatever else it is given.
 
         Each text runs alone where a batch could change the rounding, as CLIP's padding would.
         """
         if device.type != "cpu" or not has_fast_bfloat16(device):
-            return cls(checkpoint, device)
-        encoder = cls(checkpoint, device, torch.bfloat16)
-        if repeatable_dtype(device) != torch.bfloat16 or checkpoint.family == "clip":
+            return cls(backbone, device)
+        encoder = cls(backbone, device, torch.bfloat16)
+        if repeatable_dtype(device) != torch.bfloat16 or backbone.family == "clip":
             encoder.batch_size = 1
         return encoder
 
@@ -57,30 +57,30 @@ class TextEncoder:
 
     @cached_property
     def _tower(self) -> Callable[[list[str]], Tensor]:
-        with loading_quietly(self.checkpoint.name):
-            if self.checkpoint.family == "open_clip":
+        with loading_quietly(self.backbone.name):
+            if self.backbone.family == "open_clip":
                 return self._load_open_clip()
             return self._load_transformers()
 
     def _load_open_clip(self) -> Callable[[list[str]], Tensor]:
-        model = self.checkpoint.open_clip_model()
+        model = self.backbone.open_clip_model()
         del model.visual
         model.to(self.device)
 
         from open_clip import get_tokenizer
 
-        tokenizer = get_tokenizer(f"local-dir:{self.checkpoint.folder}")
+        tokenizer = get_tokenizer(f"local-dir:{self.backbone.folder}")
         return lambda texts: model.encode_text(tokenizer(texts).to(self.device))
 
     def _load_transformers(self) -> Callable[[list[str]], Tensor]:
         import transformers
 
-        folder, is_clip = self.checkpoint.folder, self.checkpoint.family == "clip"
+        folder, is_clip = self.backbone.folder, self.backbone.family == "clip"
         both: Any = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         if is_clip:
             both.text_config.projection_dim = both.projection_dim  # the tower's own may be stale
         name = {"clip": "CLIPTextModelWithProjection", "siglip": "SiglipTextModel"}
-        model_class = getattr(transformers, name.get(self.checkpoint.family, "Siglip2TextModel"))
+        model_class = getattr(transformers, name.get(self.backbone.family, "Siglip2TextModel"))
         how = {"dtype": self.dtype, "attn_implementation": attention_for(self.device, self.dtype)}
         model = load_weights(model_class, folder, config=both.text_config, **how)
         model.to(self.device)

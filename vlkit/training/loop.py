@@ -15,7 +15,7 @@ from pydantic import Field
 from torch import Tensor
 
 from vlkit.errors import DataError
-from vlkit.hardware import varying_lengths
+from vlkit.runtime.hardware import varying_lengths
 from vlkit.settings import Settings
 from vlkit.storage import atomic
 from vlkit.training.objective import Objective

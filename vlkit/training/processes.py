@@ -10,8 +10,8 @@ from accelerate.state import AcceleratorState
 from accelerate.utils import gather_object
 
 from vlkit.errors import DataError
-from vlkit.hardware import choose_device
-from vlkit.launcher import launched_processes
+from vlkit.runtime.hardware import choose_device
+from vlkit.runtime.launcher import launched_processes
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

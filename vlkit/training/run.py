@@ -17,8 +17,8 @@ from accelerate.utils import gather_object
 
 from vlkit.data.text_files import read_text
 from vlkit.errors import DataError, explain
-from vlkit.hardware import has_fast_bfloat16
-from vlkit.model_folder import write_json
+from vlkit.loading.model_folder import write_json
+from vlkit.runtime.hardware import has_fast_bfloat16
 from vlkit.settings import Settings
 from vlkit.training.loop import Reporter, Schedule, fit
 from vlkit.training.objective import Objective

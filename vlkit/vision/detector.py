@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from vlkit.hub import fetch, load_weights, loading_quietly, revision_of
+from vlkit.loading.hub import fetch, load_weights, loading_quietly, revision_of
 from vlkit.vision.regions import grid_boxes, within
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"

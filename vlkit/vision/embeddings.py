@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from vlkit.checkpoint import Checkpoint
 from vlkit.errors import ImageError
+from vlkit.loading.backbone import Backbone
 from vlkit.vision.encoder import ImageEncoder
 from vlkit.vision.images import ImageSource, path_of
 from vlkit.vision.regions import RegionSettings
@@ -14,11 +14,9 @@ from vlkit.vision.store import FeatureStore, Progress
 
 
 class EmbeddingSource:
-    def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
+    def __init__(self, backbone: Backbone, device: torch.device) -> None:
         # In bfloat16, rounding would let an image's neighbours in a batch tip a close ranking.
-        self.encoder = ImageEncoder(
-            checkpoint, RegionSettings(source="none"), device, torch.float32
-        )
+        self.encoder = ImageEncoder(backbone, RegionSettings(source="none"), device, torch.float32)
         self.store = FeatureStore(self.encoder.identity)
 
     def embed(

@@ -8,24 +8,24 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from vlkit.checkpoint import Checkpoint
-from vlkit.hardware import fastest_dtype, varying_lengths
+from vlkit.loading.backbone import Backbone
+from vlkit.runtime.hardware import fastest_dtype, varying_lengths
 from vlkit.vision.detector import Detector, pool_boxes
 from vlkit.vision.images import ImageSource, open_image
-from vlkit.vision.preprocessing import View
 from vlkit.vision.regions import Regions, RegionSettings, within
-from vlkit.vision.towers import TOWERS, ImageTower
+from vlkit.vision.towers.families import TOWERS, ImageTower
+from vlkit.vision.towers.preprocessing import View
 
 
 class ImageEncoder:
     def __init__(
         self,
-        checkpoint: Checkpoint,
+        backbone: Backbone,
         settings: RegionSettings,
         device: torch.device,
         dtype: torch.dtype | None = None,
     ) -> None:
-        self.checkpoint, self.settings, self.device = checkpoint, settings, device
+        self.backbone, self.settings, self.device = backbone, settings, device
         self.dtype = dtype or fastest_dtype(device)
         self.detector = (
             Detector(settings.detector, device) if settings.source == "detector" else None
@@ -40,15 +40,15 @@ class ImageEncoder:
         """Loaded on first use, so a job whose features are all stored never loads it."""
         with self._lock:
             if self._tower is None:
-                tower = TOWERS[self.checkpoint.family]
-                with tower.loading(self.checkpoint.name):
-                    self._tower = tower(self.checkpoint, self.device, self.dtype)
+                tower = TOWERS[self.backbone.family]
+                with tower.loading(self.backbone.name):
+                    self._tower = tower(self.backbone, self.device, self.dtype)
             return self._tower
 
     @property
     def identity(self) -> dict[str, Any]:
         """Everything that the features depend on, apart from the image."""
-        backbone = {"backbone": self.checkpoint.name, "revision": self.checkpoint.revision}
+        backbone = {"backbone": self.backbone.name, "revision": self.backbone.revision}
         detector = {"detector_revision": self.detector.revision} if self.detector else {}
         return backbone | detector | self.settings.model_dump(exclude_none=True)
 

@@ -1,0 +1,28 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from vlkit.data.dialogue import Dialogue
+from vlkit.data.transcript import parse_transcript
+from vlkit.resolution.config import MemorySettings
+from vlkit.resolution.matching.queries import Queries
+from vlkit.resolution.memory.linker import Linker
+from vlkit.training.resolver.linker_objective import link_examples
+
+
+def letter_counts(texts):
+    return np.float32([[text.count(letter) + 1 for letter in "aeioudrs"] for text in texts])
+
+
+def test_a_linker_in_format_3_scores_as_it_did():
+    """Never regenerate its file or these logits: they stand for what users have trained."""
+    text = "A: >>the red car<<?\nB: no, >>the blue van<<\nA: ok, then >>the red one<< next, right?"
+    turns = parse_transcript(text, "")
+    for turn, referent in zip(turns, "aba", strict=True):
+        turn.mentions[0] = turn.mentions[0].model_copy(update={"referents": [referent]})
+    queries = Queries(letter_counts, MemorySettings(), None)
+    *_, (links, _) = link_examples(Dialogue(turns=turns), queries)
+    logits = torch.cat(Linker().load(Path(__file__).with_name("linker_v3"))(links))
+    assert logits.tolist() == pytest.approx([3.522, -1.749, 0.479], abs=1e-3)

@@ -1,0 +1,1 @@
+"""From a trained captioner to sentences: search, and the writers around it."""

@@ -1,0 +1,48 @@
+"""From regions to captions: guided search, and then the listener's pick among the beams."""
+
+import torch
+from torch import Tensor
+
+from vlkit.captioning.decoding.grammar import Grammar
+from vlkit.captioning.decoding.search import Hypothesis, SearchSettings, search
+from vlkit.captioning.model.word_model import CaptionModel
+from vlkit.vision.regions import Regions
+
+_SPARES = 14
+_LISTENER_WEIGHT = 0.6
+_WORD_COST = 0.08  # the recognition that a word must add, or the listener would just like them long
+
+
+@torch.no_grad()
+def write_captions(
+    model: CaptionModel,
+    grammar: Grammar,
+    regions: Regions,
+    settings: SearchSettings,
+    generator: torch.Generator | None = None,
+) -> list[list[Hypothesis]]:
+    """Each image's `n_best` captions, best first."""
+    memory, guidance = model.encode(regions), model.guidance(regions)
+    if model.listener is None or settings.sample or settings.beams == 1:
+        return search(model, grammar, memory, settings, generator, guidance)
+    every_beam = settings.model_copy(update={"n_best": max(settings.beams, settings.n_best)})
+    found = search(model, grammar, memory, every_beam, generator, guidance, _SPARES)
+    if not all(found):
+        return found
+    images = [image for image, own in enumerate(found) for _ in own]
+    captions = [ids for own in found for ids, _ in own]
+    picked = model.recognise(captions, regions.embedding[images])
+    picked -= _WORD_COST * picked.new_tensor([len(ids) for ids in captions])
+    return [
+        reranked(own, part, _LISTENER_WEIGHT)[: settings.n_best]
+        for own, part in zip(found, picked.split([len(own) for own in found]), strict=True)
+    ]
+
+
+def reranked(hypotheses: list[Hypothesis], recognised: Tensor, weight: float) -> list[Hypothesis]:
+    totals = recognised.new_tensor([score for _, score in hypotheses]) + weight * recognised
+    # The winner keeps its score, which so still says how sure the model is of what it sees.
+    changes = weight * (recognised - recognised[totals.argmax()])
+    pairs = zip(hypotheses, changes.tolist(), strict=True)
+    changed = (Hypothesis(ids, score + change) for (ids, score), change in pairs)
+    return sorted(changed, key=lambda hypothesis: -hypothesis.score)

@@ -1,0 +1,1 @@
+"""Running a small causal language model fast. Both heads use it."""

@@ -1,0 +1,1 @@
+"""The Hub, model folders and the backbone's identity."""

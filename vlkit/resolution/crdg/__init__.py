@@ -1,0 +1,1 @@
+"""The CRDG: finding mentions, and describing what each refers to."""

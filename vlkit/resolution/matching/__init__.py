@@ -1,0 +1,1 @@
+"""Matching what a mention says against the candidate images."""

@@ -1,0 +1,1 @@
+"""Entity memory: which mentions mean the same image."""

@@ -1,0 +1,1 @@
+"""Devices, number formats, attention, packed layers and launchers."""

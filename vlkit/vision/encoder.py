@@ -71,8 +71,9 @@ class ImageEncoder:
         pixels = tower.preprocessing.normalise(pixels).to(self.dtype)
         seen = torch.tensor([view.box for view in views], device=self.device)
         if self.settings.source == "backbone":
-            embedding, features, boxes = tower.with_regions(pixels, self.settings)
-            return Regions.dense(_unit(embedding), features.float(), within(seen[:, None], boxes))
+            own = tower.with_regions(pixels, self.settings)
+            boxes = within(seen[:, None], own.boxes)
+            return Regions(_unit(own.embedding), own.features.float(), boxes, own.mask)
         embedding, patches = tower.exact(pixels)
         detect = self.detector or (lambda image, count: seen[:0])
         found = [detect(view.image, count) for view in views]

@@ -25,6 +25,8 @@ class RegionSettings(Settings):
     count: int = Field(40, ge=1, le=1024)  # at most, where regions are detected
     # The share of SigLIP's layers that run before merging begins: slower, and truer to the image.
     unmerged: float | None = Field(None, gt=0, lt=1)
+    # Regions are this many groups of neighbouring patches at most, in place of the merged tokens.
+    segments: int | None = Field(None, ge=1, le=1024)
     detector: str | None = None  # a transformers object detector; DETR by default
 
 

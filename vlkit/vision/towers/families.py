@@ -10,7 +10,7 @@ from torch import Tensor
 
 from vlkit.loading.backbone import Backbone
 from vlkit.loading.hub import load_weights, loading, loading_quietly
-from vlkit.vision.regions import RegionSettings, grid_cells
+from vlkit.vision.regions import Regions, RegionSettings, grid_cells
 from vlkit.vision.towers.preprocessing import Preprocessing, View
 from vlkit.vision.towers.siglip import Siglip
 
@@ -30,10 +30,10 @@ class ImageTower(ABC):
     def exact(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Embeddings (images, size) and patch features (images, size, rows, columns)."""
 
-    def with_regions(self, pixels: Tensor, wanted: RegionSettings) -> tuple[Tensor, Tensor, Tensor]:
-        """Embeddings, and the features and boxes of about `wanted.count` regions."""
+    def with_regions(self, pixels: Tensor, wanted: RegionSettings) -> Regions:
+        """About `wanted.count` regions, with boxes in fractions of the pixels."""
         embedding, patches = self.exact(pixels)
-        return embedding, *grid_cells(patches, wanted.count)
+        return Regions.dense(embedding, *grid_cells(patches, wanted.segments or wanted.count))
 
     def _as_grid(self, tokens: Tensor, pixels: Tensor) -> Tensor:
         return tokens.mT.unflatten(2, (pixels.shape[2] // self.model.config.patch_size, -1))
@@ -50,8 +50,11 @@ class SiglipTower(ImageTower):
         embedding, tokens, _ = self.model(pixels)
         return embedding, self._as_grid(tokens, pixels)
 
-    def with_regions(self, pixels: Tensor, wanted: RegionSettings) -> tuple[Tensor, Tensor, Tensor]:
-        return self.model(pixels, wanted.count, wanted.unmerged or 0)
+    def with_regions(self, pixels: Tensor, wanted: RegionSettings) -> Regions:
+        merging = wanted.count, wanted.unmerged or 0
+        if wanted.segments:
+            return Regions(*self.model.segmented(pixels, *merging, wanted.segments))
+        return Regions.dense(*self.model(pixels, *merging))
 
 
 class NaflexTower(ImageTower):

@@ -7,7 +7,7 @@ captioner the import of transformers, which takes longer than everything else th
 import json
 import re
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -18,6 +18,7 @@ from torch import Tensor
 from vlkit.errors import ModelError
 from vlkit.runtime.attention import attend
 from vlkit.runtime.packing import ACTIVATIONS, FrozenLinear
+from vlkit.vision.towers.segments import is_scratch, segment
 from vlkit.vision.towers.token_merging import boxes_of, merge, patch_moments
 
 _PREFIX = "vision_model."
@@ -34,6 +35,14 @@ class _Config(BaseModel):
     patch_size: int = 16
     hidden_act: str = "gelu_pytorch_tanh"
     layer_norm_eps: float = 1e-6
+
+
+class _Pass(NamedTuple):
+    embedding: Tensor
+    tokens: Tensor
+    moments: Tensor
+    unmerged: Tensor  # each patch's state before the first merge
+    scratch: Tensor  # for each of `tokens`
 
 
 class Siglip:
@@ -62,11 +71,41 @@ class Siglip:
 
         Merging begins after the share of the layers in `unmerged`.
         """
-        side, layers = self.config.patch_size, self.config.num_hidden_layers
+        patches, grid = self._embed_patches(pixels)
+        done = self._run(patches, patch_moments(*grid), count, unmerged)
+        return done.embedding, done.tokens, boxes_of(done.moments, *grid)
+
+    def segmented(
+        self, pixels: Tensor, count: int, unmerged: float, segments: int
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The embedding, and the features, boxes and mask of that many segments at most.
+
+        A segment's features are its patches' states from before merging, which know colour and
+        texture, and then the last states of the tokens that they went into, which know meaning.
+        """
+        patches, grid = self._embed_patches(pixels)
+        moments = patch_moments(*grid)
+        # Merging adds moments up, so a column for each patch shows where that patch has gone.
+        done = self._run(patches, torch.cat([moments, torch.eye(len(moments))], 1), count, unmerged)
+        holds = done.moments[..., moments.shape[1] :]
+        usable = ~is_scratch(done.unmerged) & ~(done.scratch[..., None] & (holds > 0)).any(dim=1)
+        members = segment(done.unmerged, usable, *grid, segments)
+        sizes = members.sum(dim=-1, keepdim=True)
+        shares = members / sizes.clamp(min=1)
+        early = F.layer_norm(done.unmerged.float(), done.unmerged.shape[-1:])
+        features = torch.cat([shares @ early, shares @ holds.mT @ done.tokens.float()], dim=-1)
+        boxes = boxes_of(members @ moments.to(members.device), *grid).nan_to_num()
+        return done.embedding, features, boxes, sizes[..., 0] > 0
+
+    def _embed_patches(self, pixels: Tensor) -> tuple[Tensor, tuple[int, int]]:
+        side = self.config.patch_size
         patches = F.conv2d(pixels, *self._pair("embeddings.patch_embedding"), stride=side)
         tokens = patches.flatten(2).mT + self._weight("embeddings.position_embedding.weight")
-        tokens, (rows, columns) = tokens.contiguous(), patches.shape[2:]
-        moments = patch_moments(rows, columns).to(pixels.device).expand(len(tokens), -1, -1)
+        return tokens.contiguous(), (patches.shape[2], patches.shape[3])
+
+    def _run(self, tokens: Tensor, moments: Tensor, count: int | None, unmerged: float) -> _Pass:
+        layers, whole = self.config.num_hidden_layers, tokens
+        moments = moments.to(tokens.device).expand(len(tokens), -1, -1)
         bias = None  # once tokens are merged, each counts once for every patch in it
         for index in range(layers):
             layer = f"encoder.layers.{index}"
@@ -84,8 +123,9 @@ class Siglip:
                 tokens, moments = merge(tokens, moments, keys, merges)
                 bias = moments[:, None, None, :, 0].log()
             tokens += self._mlp(f"{layer}.mlp", self._norm(f"{layer}.layer_norm2", tokens))
-        tokens = self._norm("post_layernorm", tokens)
-        return self._pool(tokens, bias), tokens, boxes_of(moments, rows, columns)
+        last = self._norm("post_layernorm", tokens)
+        # Layers add to their input in place, so `whole` has gone as far as the first merge.
+        return _Pass(self._pool(last, bias), last, moments, whole, is_scratch(tokens))
 
     def _pool(self, tokens: Tensor, bias: Tensor | None) -> Tensor:
         probe = self._weight("head.probe").expand(len(tokens), -1, -1)

@@ -13,7 +13,7 @@ from vlkit.data.predictions import read_predictions
 from vlkit.metrics.captions import score_captions
 from vlkit.metrics.image_text import match_captions
 from vlkit.text.cleaning import words_of
-from vlkit.text.english import COLOURS, DANGLING, FUNCTION_WORDS, singular
+from vlkit.text.english import is_broken, singular
 
 CLASSES = tomllib.loads(Path(__file__).with_name("coco_objects.toml").read_text("utf-8"))
 SYNONYMS = {
@@ -35,13 +35,6 @@ def objects_in(caption: str) -> set[str]:
 
 def names_an_absent_object(caption: str, references: list[str]) -> bool:
     return bool(objects_in(caption).difference(*map(objects_in, references)))
-
-
-def is_broken(caption: str) -> bool:
-    """It stops mid-phrase, or repeats a pair of words that says something."""
-    words = words_of(caption)
-    pairs = [p for p in zip(words, words[1:], strict=False) if set(p) - FUNCTION_WORDS - COLOURS]
-    return not words or words[-1] in DANGLING or len(set(pairs)) < len(pairs)
 
 
 def main() -> None:

@@ -22,7 +22,8 @@ from recipes.synthetic_dialogues import Chat, Thing
 from vlkit import Captioner, Resolver
 from vlkit.data.dialogue import Dialogue
 from vlkit.loading.backbone import BackboneName
-from vlkit.training.captioner.recipe import CaptionerRecipe, train_captioner
+from vlkit.training.captioner.recipe import CaptionerRecipe
+from vlkit.training.captioner.stages import train_captioner
 from vlkit.training.resolver.recipe import ResolverRecipe, train_resolver
 from vlkit.training.run import RunOptions, read_recipe
 from vlkit.vision.encoder import ImageEncoder

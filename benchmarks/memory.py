@@ -21,7 +21,8 @@ from benchmarks.random_models import save_backbone
 from benchmarks.speed.timing import peak_megabytes
 from vlkit.captioning.config import Architecture
 from vlkit.training.captioner.corpus import Corpus, Photos
-from vlkit.training.captioner.recipe import CaptionerRecipe, train_captioner
+from vlkit.training.captioner.recipe import CaptionerRecipe
+from vlkit.training.captioner.stages import train_captioner
 from vlkit.training.captioner.word_models import new_model
 from vlkit.training.captioner.word_objectives import CrossEntropy
 from vlkit.training.run import Run, RunOptions, read_recipe

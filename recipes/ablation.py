@@ -18,14 +18,15 @@ import torch
 from jinja2 import Template
 
 from vlkit import Captioner
-from vlkit.captioning.model.word_model import CaptionModel
+from vlkit.captioning.model.word_model import WordModel
 from vlkit.cli.output.pages import thumbnail
 from vlkit.data.captions import CaptionedImage, locate_images, read_captions
 from vlkit.loading.model_folder import write_json
 from vlkit.metrics.bootstrap import paired_bootstrap
 from vlkit.metrics.captions import NAMES, CaptionScores, score_captions
 from vlkit.metrics.meteor import meteor
-from vlkit.training.captioner.recipe import CaptionerRecipe, train_captioner
+from vlkit.training.captioner.recipe import CaptionerRecipe
+from vlkit.training.captioner.stages import train_captioner
 from vlkit.training.run import RunOptions, read_recipe
 from vlkit.vision.regions import Regions
 from vlkit.vision.store import FeatureStore
@@ -66,7 +67,7 @@ PAGE = """<!doctype html><meta charset="utf-8"><title>Captions side by side</tit
 {% for caption in captions %}<td>{{ caption }}{% endfor %}{% endfor %}</table>"""
 
 
-def spreads(model: CaptionModel, regions: Regions) -> dict[str, float]:
+def spreads(model: WordModel, regions: Regions) -> dict[str, float]:
     """How much each module's weights vary within an image. Near 0, the module does nothing."""
     tokens, _, mask = model.encoder.embed(regions)
     layer, found = model.encoder.layers[0], {}

@@ -12,7 +12,7 @@ from benchmarks.random_models import save_backbone, save_language_model
 from tests.samples import PHOTOS, chats, tiny_captioner_recipe, tiny_resolver_recipe, write_shapes
 from vlkit import Captioner, Resolver
 from vlkit.cli.app import main
-from vlkit.training.captioner.recipe import train_captioner
+from vlkit.training.captioner.stages import train_captioner
 from vlkit.training.resolver.recipe import train_resolver
 from vlkit.training.run import RunOptions
 

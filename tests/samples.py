@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 
 from recipes.synthetic_dialogues import Chat, Thing
 from vlkit.captioning.config import Architecture, CaptionerConfig
-from vlkit.captioning.model.word_model import CaptionModel
+from vlkit.captioning.model.word_model import WordModel
 from vlkit.data.dialogue import Dialogue
 from vlkit.text.vocabulary import Vocabulary
 from vlkit.training.captioner.recipe import CaptionerRecipe
@@ -107,7 +107,7 @@ def random_model(seed=0, **parts):
         embedding_size=6,
         feature_size=10,
     )
-    return CaptionModel(config, Vocabulary(WORDS)).eval()
+    return WordModel(config, Vocabulary(WORDS)).eval()
 
 
 def random_regions(images=3, count=5, seed=0):

@@ -19,12 +19,13 @@ from tests.samples import (
     write_shapes,
 )
 from vlkit import Captioner, DataError, Resolver
-from vlkit.captioning.model.word_model import CaptionModel
+from vlkit.captioning.model.word_model import WordModel
 from vlkit.metrics.cider import cider_d
 from vlkit.metrics.ngrams import Comparison
 from vlkit.text.vocabulary import END, PAD, START, UNKNOWN
 from vlkit.training.captioner.corpus import Corpus, Photos
-from vlkit.training.captioner.recipe import CaptionerRecipe, train_captioner
+from vlkit.training.captioner.recipe import CaptionerRecipe
+from vlkit.training.captioner.stages import train_captioner
 from vlkit.training.captioner.word_objectives import CrossEntropy, SelfCritical
 from vlkit.training.resolver.recipe import ResolverRecipe
 from vlkit.training.run import RunOptions, read_recipe
@@ -99,7 +100,7 @@ def test_retention_blends_the_starting_weights_back_in(tiny_captioner, shapes, t
         changes = {"start_from": str(tiny_captioner), "cross_entropy": stage}
         train(tmp_path / str(share), read_recipe(None, CaptionerRecipe, changes), shapes)
     start, whole, blended = (
-        CaptionModel.load(folder).norm.weight
+        WordModel.load(folder).norm.weight
         for folder in (tiny_captioner, tmp_path / "0", tmp_path / "0.25")
     )
     assert (whole - start).abs().max() > 0.01
@@ -185,7 +186,7 @@ def test_training_stops_early_when_the_score_stalls(backbone, shapes, tmp_path):
 def test_of_epochs_that_score_alike_the_last_is_kept(backbone, shapes, tmp_path, monkeypatch):
     monkeypatch.setattr(CrossEntropy, "validate", lambda self: 1.0)
     train(tmp_path, tiny_captioner_recipe(backbone, epochs=3), shapes)
-    kept, last = CaptionModel.load(tmp_path).norm.weight, weights(tmp_path)["model.norm.weight"]
+    kept, last = WordModel.load(tmp_path).norm.weight, weights(tmp_path)["model.norm.weight"]
     torch.testing.assert_close(kept, last, atol=1e-3, rtol=0)
 
 
@@ -194,7 +195,7 @@ def test_test_photos_are_never_read_and_missing_ones_are_reported(backbone, tmp_
     (write_shapes(tmp_path / "data" / "train", 9) / "3.png").unlink()
     write_shapes(tmp_path / "data" / "test", 9, noun="secret").joinpath("3.png").unlink()
     train(tmp_path / "m", tiny_captioner_recipe(backbone, epochs=1), tmp_path / "data")
-    assert "secret" not in CaptionModel.load(tmp_path / "m").vocabulary.words
+    assert "secret" not in WordModel.load(tmp_path / "m").vocabulary.words
     assert "Skipping train/3.png: there is no such image" in caplog.text
 
 
@@ -213,12 +214,12 @@ def test_all_stages_run_with_texts(backbone, shapes, tmp_path):
         "cross_entropy",
         "self_critical",
     }
-    assert "kite" in CaptionModel.load(tmp_path / "m").vocabulary.words
+    assert "kite" in WordModel.load(tmp_path / "m").vocabulary.words
 
 
 def test_self_critical_training_gives_nothing_to_words_that_search_forbids(tiny_captioner):
     """Otherwise probability drains into the unknown word, and the model collapses."""
-    model = CaptionModel.load(tiny_captioner)
+    model = WordModel.load(tiny_captioner)
     model.word_bias.data[UNKNOWN] += 10
     sizes = [model.config.embedding_size, model.config.feature_size, 4]
     regions = Regions.dense(*(torch.rand(2, *[3] * bool(i), n) for i, n in enumerate(sizes)))
@@ -255,9 +256,9 @@ def test_the_listener_learns_the_text_towers_embeddings_and_nothing_else_moves(
     changes = {"start_from": str(tiny_captioner), "cross_entropy": {"epochs": 0}}
     changes |= {"precision": "no", "listening": {"epochs": 60, "finding": 0}}
     reports = train(tmp_path, read_recipe(None, CaptionerRecipe, changes), shapes)
-    losses, model = [r.loss for r in reports if r.loss], CaptionModel.load(tmp_path)
+    losses, model = [r.loss for r in reports if r.loss], WordModel.load(tmp_path)
     assert losses[-1] < losses[0] / 20
-    assert torch.equal(model.words.weight, CaptionModel.load(tiny_captioner).words.weight)
+    assert torch.equal(model.words.weight, WordModel.load(tiny_captioner).words.weight)
 
 
 def test_the_listener_learns_to_find_photos_from_their_captions(tiny_captioner, shapes, tmp_path):
@@ -309,7 +310,7 @@ def test_the_bleu_reward_grows_with_each_4_gram_that_is_right(tiny_captioner):
     samples = [words[:right] + ["x"] * (8 - right) for right in (4, 5, 6)]
     rewards = [
         SelfCritical(
-            CaptionModel.load(tiny_captioner),
+            WordModel.load(tiny_captioner),
             corpus,
             CaptionerRecipe().self_critical.model_copy(update={"bleu": weight}),
         ).reward(samples, [0, 0, 0])
@@ -327,7 +328,7 @@ def test_self_critical_reward_sees_the_end(tiny_captioner):
     ]
     corpus = Corpus(Photos(captions, read=None), validation=Photos([["a brown dog"]] * 9, None))
     objective = SelfCritical(
-        CaptionModel.load(tiny_captioner), corpus, CaptionerRecipe().self_critical
+        WordModel.load(tiny_captioner), corpus, CaptionerRecipe().self_critical
     )
     samples = ["a dog with a".split(), "a dog with a ball".split()]
     cut, whole = objective.reward(samples, [0, 0])

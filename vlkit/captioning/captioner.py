@@ -11,11 +11,15 @@ import torch
 from PIL import Image
 from pydantic import ValidationError
 
+from vlkit.captioning.config import KIND
 from vlkit.captioning.decoding.relation_writer import RelationWriter
 from vlkit.captioning.decoding.search import SearchSettings
+from vlkit.captioning.decoding.sentence_writer import SentenceWriter
 from vlkit.captioning.decoding.transformers_writer import TransformersWriter
-from vlkit.captioning.model.word_model import KIND
+from vlkit.captioning.decoding.word_writer import WordWriter
+from vlkit.captioning.model.head import read_captioner_config
 from vlkit.captioning.results import Caption, Failure
+from vlkit.data.name_lists import parse_names, read_names
 from vlkit.errors import DataError, ImageError, explain
 from vlkit.loading.model_folder import copy_model, kind_of, locate
 from vlkit.runtime.hardware import choose_device
@@ -53,12 +57,14 @@ class Captioner:
         *,
         device: str | None = None,
         prompt: str | None = None,
+        names: Iterable[str] | str | Path | None = None,
         explanations: bool = False,
         **search: Any,
     ) -> Self:
         """Load the bundled model, or a vlkit or transformers captioner from a folder or the Hub.
 
         `search` takes beams (1 is greedy), sample, temperature, seed, n_best and max_words.
+        `names` are words of your own for the captions to use: a list, or a file with one a line.
         `prompt` is for transformers models. `explanations` fills `Caption.explanation`.
         """
         try:
@@ -66,11 +72,18 @@ class Captioner:
         except ValidationError as error:
             raise DataError(explain(error)) from error
         hardware, folder = choose_device(device), locate(name, KIND)
-        if kind_of(folder) is None:
+        is_own = kind_of(folder) is not None
+        has_lexicon = is_own and read_captioner_config(folder).language_model is not None
+        if names is not None and not has_lexicon:
+            raise DataError("names need a captioner with a lexicon, such as the bundled one")
+        if not is_own:
             return cls(TransformersWriter(folder, hardware, settings, prompt), folder)
         if prompt is not None:
             raise DataError("a prompt needs a transformers model; vlkit's own head takes none")
-        return cls(RelationWriter(folder, hardware, settings, explanations), folder)
+        if not has_lexicon:
+            return cls(WordWriter(folder, hardware, settings, explanations), folder)
+        own = read_names(Path(names)) if isinstance(names, str | Path) else parse_names(names or ())
+        return cls(SentenceWriter(folder, hardware, settings, explanations, own), folder)
 
     def save_pretrained(self, folder: str | Path) -> None:
         """Write a folder that `from_pretrained` loads, and that can go on the Hub as it is."""
@@ -119,7 +132,7 @@ class Captioner:
     def from_features(self, path: str | Path) -> Iterator[Caption | Failure]:
         """Caption each image of a bottom-up TSV or NPZ file, or of a folder of them."""
         writer = self.writer
-        if not (isinstance(writer, RelationWriter) and self.reads_features):
+        if not (isinstance(writer, WordWriter) and self.reads_features):
             raise DataError("this model was trained on images, not on bottom-up features")
         entries = read_bottom_up(Path(path), writer.model.config.feature_size)
         while batch := list(islice(entries, writer.batch_size)):

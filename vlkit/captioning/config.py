@@ -1,5 +1,6 @@
 """What a captioning model is made of."""
 
+from collections.abc import Sequence
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -7,6 +8,8 @@ from pydantic import Field, model_validator
 from vlkit.loading.backbone import BackboneName
 from vlkit.settings import Settings
 from vlkit.vision.regions import RegionSettings
+
+KIND = "captioner"
 
 
 class Architecture(Settings):
@@ -34,6 +37,49 @@ class Architecture(Settings):
         return self
 
 
+class LanguageModel(Settings):
+    """The pretrained model that writes the sentences: a Llama, alone or inside a larger model."""
+
+    name: str = "HuggingFaceTB/SmolVLM-256M-Instruct"
+    revision: str | None = None
+    rank: int = Field(16, ge=1)  # of the adapter
+    picture_tokens: int = Field(8, ge=0)  # 0 leaves the relation-aware encoder out
+
+    @model_validator(mode="after")
+    def _has_a_query(self) -> Self:
+        if self.picture_tokens == 1:
+            raise ValueError("picture_tokens is 0, or at least 2")
+        return self
+
+
+class Naming(Settings):
+    """Which of the lexicon's names the language model is shown."""
+
+    shown: int = Field(5, ge=1)
+    least: float = 0.04  # probability, for all but the first
+    clear_share: float = 0.5  # of its look-alikes' probability, or a name gives way to their cover
+    added_bias: float = 2.0  # the logit that a user's own name starts with
+
+
+class Ranking(Settings):
+    """What is added to a finished caption's mean log-probability, to choose among the beams."""
+
+    beams: int = Field(4, ge=1)
+    named: float = 0.3  # times the probability of the best name that it uses
+    support: float = 0.0  # times the mean log-probability that the picture gives its words
+    length: float = 0.0  # times its words
+
+
+class Trust(Settings):
+    """A logistic model of whether a caption is right, from the fields of its `Signs`."""
+
+    weights: tuple[float, float, float, float] = (0.0, 1.0, 0.0, 0.0)
+    bias: float = -0.3  # a caption is `ok` where the logit is positive
+
+    def logit(self, signs: Sequence[float]) -> float:
+        return self.bias + sum(w * sign for w, sign in zip(self.weights, signs, strict=True))
+
+
 class CaptionerConfig(Settings):
     backbone: BackboneName | None  # None for a head trained on imported features
     regions: RegionSettings
@@ -43,3 +89,7 @@ class CaptionerConfig(Settings):
     concept_words: int = 0
     listener_words: int = 0  # the vocabulary's size when the listener was made; 0 for no listener
     listener_rivals: int = 0
+    language_model: LanguageModel | None = None  # None for the word-level decoder
+    naming: Naming = Naming()
+    ranking: Ranking = Ranking()
+    trust: Trust = Trust()

@@ -45,7 +45,8 @@ def captioner(
     device: terminal.Device = None,
 ) -> None:
     """Train a captioner on photos with captions."""
-    from vlkit.training.captioner.recipe import CaptionerRecipe, train_captioner
+    from vlkit.training.captioner.recipe import CaptionerRecipe
+    from vlkit.training.captioner.stages import train_captioner
     from vlkit.training.run import read_recipe
 
     changes = _changes(

@@ -15,6 +15,13 @@ def words_of(text: str) -> list[str]:
     return _WORD.findall(_LOOSE_CLITIC.sub("", text))
 
 
-def as_sentence(words: list[str]) -> str:
-    text = " ".join(words)
-    return f"{text[:1].upper()}{text[1:]}."
+def as_sentence(text: str) -> str:
+    """With a capital, and a full stop unless it has a mark of its own."""
+    text = text.rstrip(",;: ")
+    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "!", "?")) else ".")
+
+
+def as_phrase(sentence: str) -> str:
+    """Without what `as_sentence` adds, so that a name is spelt alike wherever it stands."""
+    text = " ".join(sentence.split()).rstrip(". ")
+    return text[:1].lower() + text[1:]

@@ -62,3 +62,19 @@ def singular(noun: str) -> str:
         if noun.endswith(plural):
             return noun.removesuffix(plural) + ending
     return noun
+
+
+def is_broken(caption: str) -> bool:
+    """It stops mid-phrase, or repeats a pair of words that says something."""
+    words = words_of(caption)
+    pairs = [p for p in zip(words, words[1:], strict=False) if set(p) - FUNCTION_WORDS - COLOURS]
+    return not words or words[-1] in DANGLING or len(set(pairs)) < len(pairs)
+
+
+def holds_phrase(words: list[str], phrase: str) -> bool:
+    """Whether it stands among the words, singular or plural."""
+    return f" {singulars(words_of(phrase))} " in f" {singulars(words)} "
+
+
+def singulars(words: list[str]) -> str:
+    return " ".join(singular(word.removesuffix("'s")) for word in words)

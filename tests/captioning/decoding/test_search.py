@@ -10,7 +10,7 @@ from tests.samples import WORDS, random_model, random_regions
 from vlkit.captioning.decoding.grammar import Grammar
 from vlkit.captioning.decoding.search import Hypothesis, SearchSettings, _varied, search
 from vlkit.captioning.decoding.transformers_writer import within_limit
-from vlkit.captioning.decoding.writing import reranked
+from vlkit.captioning.decoding.words import reranked
 from vlkit.text.vocabulary import END, START, UNKNOWN, Vocabulary
 
 VOCABULARY = Vocabulary(WORDS)

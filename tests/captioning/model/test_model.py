@@ -10,7 +10,7 @@ import torch
 from tests.samples import random_model, random_regions
 from vlkit import ModelError
 from vlkit.captioning.model.geometry import embed_geometry
-from vlkit.captioning.model.word_model import CaptionModel
+from vlkit.captioning.model.word_model import WordModel
 from vlkit.text.vocabulary import END, START
 from vlkit.vision.regions import Regions
 
@@ -120,7 +120,7 @@ def test_cached_decoding_equals_uncached():
 def test_moved_folder_loads_the_same_model(tmp_path):
     model = random_model()
     model.save(tmp_path / "a")
-    loaded = CaptionModel.load((tmp_path / "a").rename(tmp_path / "b"))
+    loaded = WordModel.load((tmp_path / "a").rename(tmp_path / "b"))
     regions = random_regions()
     torch.testing.assert_close(output(loaded, regions), output(model, regions), atol=0.05, rtol=0)
 
@@ -143,7 +143,7 @@ def test_damaged_or_newer_folder_gives_one_line(name, change, cause, tiny_captio
     folder = shutil.copytree(tiny_captioner, tmp_path / "model")
     (folder / name).write_bytes(change((folder / name).read_bytes()))
     with pytest.raises(ModelError, match=cause) as error:
-        CaptionModel.load(folder)
+        WordModel.load(folder)
     assert "\n" not in str(error.value)
 
 
@@ -152,7 +152,7 @@ def test_damaged_or_newer_folder_gives_one_line(name, change, cause, tiny_captio
 )
 def test_a_model_in_an_earlier_format_still_opens_whole(version, ids, score):
     """Never regenerate these folders: they stand for what users have trained."""
-    model = CaptionModel.load(Path(__file__).with_name(f"model_v{version}"))
+    model = WordModel.load(Path(__file__).with_name(f"model_v{version}"))
     assert model.config.regions.unmerged is None
     regions = random_regions(1)
     states, _ = model.decode(torch.tensor([[START, *ids]]), model.encode(regions))

@@ -10,8 +10,7 @@ from torch import Tensor
 
 from vlkit.captioning.decoding.kinds import around_blanks
 from vlkit.captioning.decoding.relation_writer import RelationWriter
-from vlkit.captioning.decoding.search import Hypothesis, SearchSettings, search
-from vlkit.captioning.decoding.writing import reranked
+from vlkit.captioning.decoding.search import Hypothesis, SearchSettings, reranked
 from vlkit.captioning.model.listener import recognition
 from vlkit.captioning.results import Caption
 from vlkit.errors import ImageError
@@ -81,35 +80,30 @@ class DistinctWriter:
 
     def _drafts(self, photo: Regions, difference: Tensor) -> list[Hypothesis]:
         """The usual beams, and samples for a photo that is further from its rivals than this is."""
-        writer, model, asked = self.writer, self.writer.model, self.writer.settings
+        writer, asked = self.writer, self.writer.settings
         moved = F.normalize(photo.embedding + _SHIFT * difference.to(writer.device), dim=-1)
         width = max(_BEAMS, asked.beams, asked.n_best)
-        beams = SearchSettings(n_best=width, max_words=asked.max_words)
-        samples = SearchSettings(
-            sample=True, n_best=_SAMPLES, temperature=_TEMPERATURE, max_words=asked.max_words
-        )
-        generator = torch.Generator().manual_seed(asked.seed)  # the same wherever the photo comes
+        beams = SearchSettings(beams=width, n_best=width, max_words=asked.max_words)
+        drawing = {"sample": True, "n_best": _SAMPLES, "temperature": _TEMPERATURE}
+        samples = asked.model_copy(update=drawing)
         drafts: dict[tuple[int, ...], Hypothesis] = {}
         with writer.computing():
-            guidance = model.guidance(photo)  # from the photo as it is, to keep the drafts true
             for seen, settings in [(photo, beams), (replace(photo, embedding=moved), samples)]:
-                memory = model.encode(seen)
-                (found,) = search(model, writer.grammar, memory, settings, generator, guidance)
-                for draft in found:
+                for draft in writer.draft(photo, seen, settings):
                     drafts.setdefault(tuple(draft.ids), draft)
         return list(drafts.values())
 
     def _judged(self, drafts: list[Hypothesis], own: Tensor, rivals: Tensor) -> list[Hypothesis]:
-        """The student spares the text tower most drafts."""
-        model, wanted = self.writer.model, self.writer.settings.n_best
+        """A model's own listener, where it has one, spares the text tower most drafts."""
+        wanted = self.writer.settings.n_best
 
         def ranked(drafts: list[Hypothesis], heard: Tensor) -> list[Hypothesis]:
             return reranked(drafts, recognition(heard.cpu(), own, rivals), _WEIGHT)
 
         if not drafts:
             return []
-        if model.listener is not None:
-            best = ranked(drafts, model.hear([ids for ids, _ in drafts]))[: max(_FINALISTS, wanted)]
+        if (guessed := self.writer.hear(drafts)) is not None:
+            best = ranked(drafts, guessed)[: max(_FINALISTS, wanted)]
             drafts = [draft for draft in drafts if draft.ids in [ids for ids, _ in best]]
-        texts = [" ".join(model.vocabulary.decode(ids)) for ids, _ in drafts]
+        texts = [self.writer.text_of(ids) for ids, _ in drafts]
         return ranked(drafts, self.judge.texts(texts))[:wanted]

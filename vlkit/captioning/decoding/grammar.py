@@ -4,7 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from vlkit.text.english import COLOURS, DANGLING, FUNCTION_WORDS
+from vlkit.text.subwords import Subwords
 from vlkit.text.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
+
+_LOOP = 4  # a run of this many subwords comes once
 
 
 class Grammar(nn.Module):
@@ -23,7 +26,10 @@ class Grammar(nn.Module):
             flags = torch.tensor([word in members for word in vocabulary.words])
             self.register_buffer(name, flags, persistent=False)
 
-    def forward(self, ids: Tensor) -> Tensor:
+    def most_tokens(self, max_words: int) -> int:
+        return max_words
+
+    def forward(self, ids: Tensor, max_words: int | None = None) -> Tensor:
         """True for each word that cannot follow `ids` (rows, words): (rows, vocabulary)."""
         last, earlier, following = ids[:, -1:], ids[:, :-1], ids[:, 1:]
         same_last = earlier == last
@@ -40,4 +46,36 @@ class Grammar(nn.Module):
         banned.scatter_(1, following.where(repeats, PAD), True)
         banned[:, [PAD, START, UNKNOWN]] = True
         banned[:, END] = self.dangling[last[:, 0]]
-        return banned
+        # The last word must be one that a sentence can end on.
+        return banned | self.dangling if ids.shape[1] == max_words else banned
+
+
+class SubwordGrammar(nn.Module):
+    """A language model needs few rules: no loops, no ending on "with a", and the word limit."""
+
+    dangling: Tensor
+    starts_word: Tensor
+
+    def __init__(self, subwords: Subwords) -> None:
+        super().__init__()
+        spellings = subwords.spellings()
+        dangling = torch.tensor([starts and word in DANGLING for starts, word in spellings])
+        dangling[START] = True
+        self.register_buffer("dangling", dangling, persistent=False)
+        starts = torch.tensor([starts for starts, _ in spellings])
+        self.register_buffer("starts_word", starts, persistent=False)
+
+    def most_tokens(self, max_words: int) -> int:
+        return 3 * max_words + 8
+
+    def forward(self, ids: Tensor, max_words: int) -> Tensor:
+        """True for each subword that cannot follow `ids`. Past the limit, none can."""
+        banned = torch.zeros(len(ids), len(self.dangling), dtype=torch.bool, device=ids.device)
+        if ids.shape[1] > _LOOP:
+            earlier = ids.unfold(1, _LOOP, 1)
+            repeats = (earlier[..., :-1] == ids[:, None, 1 - _LOOP :]).all(dim=-1)
+            banned.scatter_(1, earlier[..., -1].where(repeats, PAD), True)
+        banned[:, [PAD, START, UNKNOWN]] = True
+        banned[:, END] = self.dangling[ids[:, -1]]
+        words = 1 + self.starts_word[ids[:, 2:]].sum(dim=1, keepdim=True)
+        return banned | (words > max_words)

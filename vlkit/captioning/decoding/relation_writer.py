@@ -1,50 +1,33 @@
-"""Writing captions with vlkit's own head."""
+"""What writing with either of vlkit's own captioners has in common."""
 
+import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 import torch
+from torch import Tensor
 
-from vlkit.captioning.decoding.grammar import Grammar
-from vlkit.captioning.decoding.kinds import Kinds, around_blanks, is_flat
+from vlkit.captioning.decoding.kinds import around_blanks, is_flat
 from vlkit.captioning.decoding.search import Hypothesis, SearchSettings
-from vlkit.captioning.decoding.writing import write_captions
-from vlkit.captioning.model.explanation import explain_regions
-from vlkit.captioning.model.word_model import CaptionModel
-from vlkit.captioning.results import Alternative, Caption
-from vlkit.errors import DataError, ModelError
-from vlkit.runtime.hardware import fastest_dtype, varying_lengths
-from vlkit.text.cleaning import as_sentence
-from vlkit.text.english import COLOURS, POINTING
+from vlkit.captioning.model.head import Head
+from vlkit.captioning.results import Caption
+from vlkit.errors import DataError
+from vlkit.runtime.hardware import varying_lengths
 from vlkit.vision.encoder import ImageEncoder
 from vlkit.vision.images import ImageSource
 from vlkit.vision.regions import Regions
 from vlkit.vision.towers.preprocessing import View
 
-# A caption is uncertain when the image gives its content words less than this mean probability,
-# or when its own score is this low.
-_MIN_SUPPORT, _MIN_SCORE = 0.14, -1.5
-_CLEAR_SUPPORT = 0.3  # a scene this plain is described, even if banners make it look like a screen
-# "A black and white close up photo" can be true of an image that the model makes nothing of.
-_FRAMING = POINTING | COLOURS | {"close", "closeup", "view"}
 
-
-class RelationWriter:
+class RelationWriter(ABC):
     def __init__(
-        self, folder: Path, device: torch.device, settings: SearchSettings, explain: bool
+        self, model: Head, device: torch.device, dtype: torch.dtype, settings: SearchSettings
     ) -> None:
-        self.device, self.settings, self.explain = device, settings, explain
-        self.model = CaptionModel.load(folder).to(device)
-        # On a GPU the head waits for Python, and not for its arithmetic.
-        self.dtype = fastest_dtype(device) if device.type == "cpu" else torch.float32
-        self.model.pack(self.dtype)
-        self.grammar = Grammar(self.model.vocabulary).to(device)
-        self.generator = torch.Generator().manual_seed(settings.seed)
-        self.encoder, self.kinds, config = None, None, self.model.config
+        self.device, self.dtype, self.settings = device, dtype, settings
+        self.encoder, config = None, model.config
         if config.backbone is not None:
             self.encoder = ImageEncoder(config.backbone.fetch(), config.regions, device)
-            self.kinds = Kinds.load(folder)
             _ = self.encoder.tower  # a model that cannot load should say so before any work
         self.batch_size = 32 if device.type == "cpu" else 128
 
@@ -60,43 +43,42 @@ class RelationWriter:
         return None if is_flat(view.image) else view
 
     def write(self, batch: Sequence[View | None]) -> list[Caption]:
-        return around_blanks(lambda views: self.write_regions(self.images.encode(views)), batch)
+        return around_blanks(self._write_views, batch)
+
+    def _write_views(self, views: list[View]) -> list[Caption]:
+        return self._write(self.images.encode(views), self._seeds([v.pixels for v in views]))
+
+    def write_regions(self, regions: Regions) -> list[Caption]:
+        seeds = self._seeds([features for features, _ in regions.unpadded()])
+        return self._write(regions.to(self.device), seeds)
+
+    def _seeds(self, contents: Sequence[Tensor]) -> list[int] | None:
+        """A picture's samples follow from the seed and the picture, wherever in a run it comes."""
+        if not self.settings.sample:
+            return None
+        start = zlib.crc32(str(self.settings.seed).encode())
+        return [zlib.crc32(content.cpu().numpy().tobytes(), start) for content in contents]
 
     @contextmanager
     def computing(self) -> Iterator[None]:
-        with varying_lengths(), torch.autocast("cpu", enabled=self.dtype == torch.bfloat16):
+        is_narrow = self.dtype == torch.bfloat16
+        with torch.no_grad(), varying_lengths(), torch.autocast("cpu", enabled=is_narrow):
             yield
 
-    def write_regions(self, regions: Regions) -> list[Caption]:
-        regions = regions.to(self.device)
-        with self.computing():
-            found = write_captions(self.model, self.grammar, regions, self.settings, self.generator)
-        return self.captions_of(regions, found)
+    @abstractmethod
+    def _write(self, regions: Regions, seeds: list[int] | None) -> list[Caption]: ...
 
-    @torch.no_grad()
+    @abstractmethod
+    def draft(self, photo: Regions, seen: Regions, settings: SearchSettings) -> list[Hypothesis]:
+        """Captions of one photo as it is `seen`, kept true to the photo as it is."""
+
+    @abstractmethod
+    def text_of(self, ids: list[int]) -> str: ...
+
+    def hear(self, drafts: list[Hypothesis]) -> Tensor | None:
+        """A quick guess at the drafts' text embeddings, if the model can make one."""
+        return None
+
+    @abstractmethod
     def captions_of(self, regions: Regions, found: list[list[Hypothesis]]) -> list[Caption]:
         """Each image's hypotheses as sentences, with their status."""
-        model = self.model
-        if not all(found):
-            raise ModelError("the model's vocabulary has no words that make a sentence")
-        nothing = [None] * len(regions)
-        kinds = self.kinds(regions.embedding) if self.kinds else nothing
-        explanations = explain_regions(model.encoder, regions) if self.explain else nothing
-        supports = self._supports(regions, [best for best, *_ in found])
-
-        captions = []
-        for own, kind, why, support in zip(found, kinds, explanations, supports, strict=True):
-            best, *rest = (
-                Alternative(as_sentence(model.vocabulary.decode(ids)), score) for ids, score in own
-            )
-            is_trusted = support >= _MIN_SUPPORT and best.score >= _MIN_SCORE
-            written = Caption(*best, "ok" if is_trusted else "uncertain", None, tuple(rest), why)
-            captions.append(kind if kind and support < _CLEAR_SUPPORT else written)
-        return captions
-
-    def _supports(self, regions: Regions, captions: list[Hypothesis]) -> list[float]:
-        model, words = self.model, self.model.vocabulary.words
-        if model.concepts is None:  # no evidence either way
-            return [_MIN_SUPPORT] * len(captions)
-        claims = [[i for i in ids if words[i] not in _FRAMING] for ids, _ in captions]
-        return model.concepts.support(model.encoder.standardise(regions.embedding), claims)

@@ -1,14 +1,15 @@
 """Batched beam search and sampling, with a key-value cache."""
 
-from typing import NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, Self
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field, model_validator
 from torch import Tensor
 
-from vlkit.captioning.decoding.grammar import Grammar
-from vlkit.captioning.model.word_model import CaptionModel, Memory
+from vlkit.captioning.config import CaptionerConfig
+from vlkit.captioning.decoding.grammar import Grammar, SubwordGrammar
 from vlkit.settings import Settings
 from vlkit.text.vocabulary import END, PAD, START
 
@@ -41,28 +42,49 @@ class Hypothesis(NamedTuple):
     score: float  # mean log-probability of the words and the end, with any guidance added
 
 
+class Pictures(Protocol):
+    """Encoded pictures, each of which serves the same number of consecutive rows."""
+
+    @property
+    def device(self) -> torch.device: ...
+    def __len__(self) -> int: ...
+    def select(self, pictures: Tensor, /) -> Self: ...
+
+
+class Decoder(Protocol):
+    config: CaptionerConfig
+
+    def step(self, ids: Tensor, memory: Any, past: Any) -> tuple[Tensor, list[Any]]:
+        """Logits after each row's last token, and the rows' past, whose parts can `select` rows."""
+
+
 @torch.no_grad()
 def search(
-    model: CaptionModel,
-    grammar: Grammar,
-    memory: Memory,
+    model: Decoder,
+    grammar: Grammar | SubwordGrammar,
+    memory: Pictures,
     settings: SearchSettings,
-    generator: torch.Generator | None = None,
+    seeds: Sequence[int] | None = None,
     guidance: Tensor | None = None,
     spares: int = 0,
 ) -> list[list[Hypothesis]]:
     """Each image's `n_best` captions, best first. No image's result depends on the others.
 
     A beam search comes across more captions than it waits for: it adds up to `spares` of those.
+    Sampling takes a seed for each image, or else torch's own random numbers.
     """
-    images, device = len(memory.bias), memory.bias.device
+    images, device = len(memory), memory.device
     # A sample is a beam of one that chooses at random.
     groups = images * settings.n_best if settings.sample else images
     width = 1 if settings.sample else max(settings.beams, settings.n_best)
     wanted = 1 if settings.sample else settings.n_best
-    limit = settings.max_words or model.config.architecture.max_words
+    max_words = settings.max_words or model.config.architecture.max_words
+    limit = grammar.most_tokens(max_words)
 
     each = groups // images
+    if settings.sample:
+        generators = [torch.Generator().manual_seed(s) for s in seeds] if seeds else [None] * images
+        shares = 1 - torch.cat([torch.rand(limit + 1, each, generator=g) for g in generators], 1)
     ids = torch.full((groups * width, 1), START, device=device)
     totals = torch.full((groups, width), -torch.inf, device=device)
     totals[:, 0] = 0
@@ -73,18 +95,16 @@ def search(
     endings = totals.new_full((groups, limit + 1, width), -torch.inf)
     past = None
     for length in range(1, limit + 2):
-        states, past = model.decode(ids[:, -1:], memory, past)
-        log_p = model.logits(states[:, 0]).log_softmax(-1).masked_fill_(grammar(ids), -torch.inf)
-        if length == limit:  # the last word must be one that a sentence can end on
-            log_p.masked_fill_(grammar.dangling, -torch.inf)
+        logits, past = model.step(ids[:, -1], memory, past)
+        log_p = logits.log_softmax(-1).masked_fill_(grammar(ids, max_words), -torch.inf)
         if guidance is not None:
             log_p.view(len(guidance), each * width, -1).add_(guidance[:, None])
         extended = log_p.view(len(live), width, -1).add_(totals[..., None]).flatten(1)
         ends = extended[:, END :: log_p.shape[1]]
         ended = ends.clone()
         if settings.sample:
-            shares = 1 - torch.rand(groups, 1, generator=generator).to(device)[live]
-            chosen = _draw(extended, shares, settings.temperature)
+            drawn = shares[length - 1].to(device)[live, None]
+            chosen = _draw(extended, drawn, settings.temperature)
             natural, totals = chosen == END, extended.gather(1, chosen)
         else:
             ends.fill_(-torch.inf)
@@ -96,7 +116,7 @@ def search(
         endings[live, length - 1] = scores.masked_fill(done, -torch.inf)
 
         if settings.sample:
-            done |= natural
+            done |= natural | totals.isinf()
         else:
             last_wanted = endings[live, :length].flatten(1).topk(wanted).values[:, -1:]
             done |= last_wanted >= totals[:, :1] / length
@@ -104,7 +124,7 @@ def search(
             break
         rows = torch.arange(len(live), device=device)[:, None] * width + chosen // log_p.shape[1]
         (unfinished,) = (~done.view(-1, each).all(dim=1)).nonzero(as_tuple=True)
-        if len(unfinished) <= _SHRINK_AT * len(memory.bias):
+        if len(unfinished) <= _SHRINK_AT * len(memory):
             kept = (each * unfinished[:, None] + torch.arange(each, device=device)).flatten()
             live, done, totals, chosen, rows = (t[kept] for t in (live, done, totals, chosen, rows))
             memory = memory.select(unfinished)
@@ -116,6 +136,15 @@ def search(
     found = _best(prefixes, endings[:, :length].flatten(1), wanted, spares)
     joined = (sum(found[image * each : (image + 1) * each], []) for image in range(images))
     return [sorted(own, key=lambda hypothesis: -hypothesis.score) for own in joined]
+
+
+def reranked(hypotheses: list[Hypothesis], recognised: Tensor, weight: float) -> list[Hypothesis]:
+    totals = recognised.new_tensor([score for _, score in hypotheses]) + weight * recognised
+    # The winner keeps its score, which so still says how sure the model is of what it sees.
+    changes = weight * (recognised - recognised[totals.argmax()])
+    pairs = zip(hypotheses, changes.tolist(), strict=True)
+    changed = (Hypothesis(ids, score + change) for (ids, score), change in pairs)
+    return sorted(changed, key=lambda hypothesis: -hypothesis.score)
 
 
 def _varied(scores: Tensor, width: int, words: int) -> tuple[Tensor, Tensor]:

@@ -9,8 +9,8 @@ _PLAUSIBLE_LOGIT, _IMPROBABLE_WEIGHT = -3.0, 0.5
 _SPECIFIC_LIFT, _UNSPECIFIC_WEIGHT = 4.0, 0.15
 
 
-class Concepts(nn.Module):
-    """Scores every content word against an image, and turns the best into tokens.
+class WordScores(nn.Module):
+    """Scores every content word against an image.
 
     A word's logit is (its text embedding) · lens · (the image embedding) + its bias. All words
     share the lens, so it also serves those that were never seen with a photo.
@@ -22,23 +22,21 @@ class Concepts(nn.Module):
     bias: Tensor
     lens: Tensor
 
-    def __init__(self, words: int, embedding_size: int, width: int, shown: int) -> None:
+    def __init__(self, words: int, embedding_size: int) -> None:
         super().__init__()
-        self.shown = min(shown, words)
         self.register_buffer("word_ids", torch.zeros(words, dtype=torch.long))
         self.register_buffer("vectors", torch.zeros(words, embedding_size))
         self.register_buffer("centre", torch.zeros(embedding_size))
         self.register_buffer("bias", torch.zeros(words))
         self.register_buffer("lens", torch.eye(embedding_size))
-        self.project_vector = nn.Linear(embedding_size, width, bias=False)
-        self.project_confidence = nn.Linear(2, width)
-        self.mix = feed_forward(width)
-        self.norm = nn.LayerNorm(width)
 
     def logits(self, embedding: Tensor) -> Tensor:
         """(images, words), from standardised embeddings."""
         with torch.autocast(embedding.device.type, enabled=False):
-            return embedding @ self.lens @ self.vectors.T + self.bias
+            return self.logits_of_focused(embedding @ self.lens)
+
+    def logits_of_focused(self, focused: Tensor) -> Tensor:
+        return focused @ self.vectors.T + self.bias
 
     def vectors_of(self, ids: Tensor) -> Tensor:
         """Each word's vector, or zeros for one that is no concept."""
@@ -63,6 +61,18 @@ class Concepts(nn.Module):
         return [
             float(p[own].mean().nan_to_num()) for p, own in zip(probabilities, used, strict=True)
         ]
+
+
+class Concepts(WordScores):
+    """Turns the best words into tokens for the word-level decoder."""
+
+    def __init__(self, words: int, embedding_size: int, width: int, shown: int) -> None:
+        super().__init__(words, embedding_size)
+        self.shown = min(shown, words)
+        self.project_vector = nn.Linear(embedding_size, width, bias=False)
+        self.project_confidence = nn.Linear(2, width)
+        self.mix = feed_forward(width)
+        self.norm = nn.LayerNorm(width)
 
     def forward(self, embedding: Tensor, words: nn.Module) -> Tensor:
         """(images, shown, width). `words` is the decoder's own embedding of word ids."""

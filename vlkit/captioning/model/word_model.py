@@ -1,29 +1,24 @@
-"""The captioning head: regions and concept words in, next-word logits out."""
+"""The word-level captioner: regions and concept words in, next-word logits out."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from vlkit.captioning.config import CaptionerConfig
 from vlkit.captioning.model.concepts import Concepts
-from vlkit.captioning.model.encoder import build_encoder
 from vlkit.captioning.model.geometry import sinusoids
+from vlkit.captioning.model.head import Head, read_captioner_config, read_vocabulary
 from vlkit.captioning.model.layers import DecoderLayer, KeysValues
 from vlkit.captioning.model.listener import Listener, recognition
 from vlkit.loading.hub import loading
-from vlkit.loading.model_folder import read_config, write_config, write_json, write_weights
 from vlkit.runtime.hardware import like_lengths
 from vlkit.runtime.packing import FrozenLinear, pack_linears
 from vlkit.text.vocabulary import START, Vocabulary, pad
 from vlkit.vision.regions import Regions
-
-KIND = "captioner"
 
 
 @dataclass(frozen=True)
@@ -32,6 +27,13 @@ class Memory:
 
     layers: list[KeysValues]
     bias: Tensor  # (images, 1, 1, tokens)
+
+    def __len__(self) -> int:
+        return len(self.bias)
+
+    @property
+    def device(self) -> torch.device:
+        return self.bias.device
 
     def select(self, images: Tensor) -> "Memory":
         return Memory([layer.select(images) for layer in self.layers], self.bias[images])
@@ -48,12 +50,12 @@ class WordEmbedding(nn.Embedding):
         return scaled
 
 
-class CaptionModel(nn.Module):
+class WordModel(Head):
+    concepts: Concepts | None
+
     def __init__(self, config: CaptionerConfig, vocabulary: Vocabulary) -> None:
-        super().__init__()
-        self.config, self.vocabulary = config, vocabulary
+        super().__init__(config, vocabulary)
         parts = config.architecture
-        self.encoder = build_encoder(config)
         self.concepts = None
         if config.concept_words:
             sizes = config.concept_words, config.embedding_size, parts.width, parts.concepts
@@ -134,6 +136,12 @@ class CaptionModel(nn.Module):
             present.append(seen)
         return self.norm(states), present
 
+    def step(
+        self, ids: Tensor, memory: Memory, past: list[KeysValues] | None
+    ) -> tuple[Tensor, list[KeysValues]]:
+        states, past = self.decode(ids[:, None], memory, past)
+        return self.logits(states[:, 0]), past
+
     def learn(self, part: Literal["listener", "writer"]) -> None:
         """Leave only that part open to training."""
         self.requires_grad_(part == "writer")
@@ -156,16 +164,7 @@ class CaptionModel(nn.Module):
     def _decoder_layers(self) -> list[DecoderLayer]:
         return list(self.layers)  # type: ignore[arg-type]
 
-    def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        write_weights(folder / "model.safetensors", self.state_dict())
-        write_json(folder / "vocabulary.json", self.vocabulary.words)
-        write_config(folder, KIND, self.config)
-
     @classmethod
     def load(cls, folder: Path) -> Self:
-        config = read_config(folder, KIND, CaptionerConfig)
         with loading(folder):
-            model = cls(config, Vocabulary(json.loads((folder / "vocabulary.json").read_bytes())))
-            model.load_state_dict(load_file(folder / "model.safetensors"))
-        return model.eval()
+            return cls(read_captioner_config(folder), read_vocabulary(folder)).with_weights(folder)

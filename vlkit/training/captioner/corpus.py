@@ -25,11 +25,15 @@ class Photos:
 
     def sample_embeddings(self, limit: int = 20_000) -> tuple[list[int], Tensor]:
         """Evenly spread photos and their embeddings: enough to fit a linear map, in flat memory."""
-        chosen = list(range(0, len(self), -(-len(self) // limit)))
-        batches = (
-            chosen[start : start + _READ_SIZE] for start in range(0, len(chosen), _READ_SIZE)
-        )
-        return chosen, torch.cat([self.read(batch).embedding for batch in batches])
+        batches = [(rows, regions.embedding) for rows, regions in self.sample(limit)]
+        return [row for rows, _ in batches for row in rows], torch.cat([own for _, own in batches])
+
+    def sample(self, limit: int) -> Iterator[tuple[Sequence[int], Regions]]:
+        """That many evenly spread photos at most, a batch at a time."""
+        chosen = range(0, len(self), -(-len(self) // limit))
+        for start in range(0, len(chosen), _READ_SIZE):
+            rows = chosen[start : start + _READ_SIZE]
+            yield rows, self.read(rows)
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,12 @@ class Corpus:
     texts: Sequence[Sequence[str]] = ()
     validation: Photos | None = None
 
-    def words(self, example: int) -> list[list[str]]:
+    def raw(self, example: int) -> Sequence[str]:
         count = len(self.photos)
-        own = self.photos.captions[example] if example < count else self.texts[example - count]
-        return [words_of(caption) for caption in own]
+        return self.photos.captions[example] if example < count else self.texts[example - count]
+
+    def words(self, example: int) -> list[list[str]]:
+        return [words_of(caption) for caption in self.raw(example)]
 
     def captions(self) -> Iterator[list[str]]:
         return (words for example in range(len(self)) for words in self.words(example))

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from vlkit.captioning.model.word_model import CaptionModel
+from vlkit.captioning.model.word_model import WordModel
 from vlkit.training.captioner.corpus import Corpus
 from vlkit.training.loop import Schedule
 from vlkit.training.objective import Objective
@@ -28,7 +28,7 @@ class Listening(Objective):
 
     def __init__(
         self,
-        model: CaptionModel,
+        model: WordModel,
         corpus: Corpus,
         embed: Callable[[Sequence[str]], Tensor],
         schedule: ListenerSchedule,

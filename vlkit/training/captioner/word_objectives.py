@@ -1,6 +1,5 @@
-"""Training a captioner: by cross-entropy, and then against the score itself."""
+"""Training the word-level captioner: by cross-entropy, and then against the score itself."""
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -11,35 +10,27 @@ from torch import Tensor
 
 from vlkit.captioning.decoding.grammar import Grammar
 from vlkit.captioning.decoding.search import SearchSettings, search
-from vlkit.captioning.decoding.writing import write_captions
-from vlkit.captioning.model.word_model import CaptionModel, Memory
+from vlkit.captioning.decoding.words import write_captions
+from vlkit.captioning.model.word_model import Memory, WordModel
 from vlkit.metrics.bleu import bleu, bleu_statistics
-from vlkit.metrics.captions import score_captions
 from vlkit.metrics.cider import DocumentFrequencies, cider_d
 from vlkit.metrics.ngrams import Comparison
 from vlkit.runtime.hardware import like_lengths
 from vlkit.text.vocabulary import END, PAD, START
 from vlkit.training.captioner.corpus import Corpus
-from vlkit.training.captioner.grounding import Imagination
+from vlkit.training.captioner.grounding import Imagination, bags_of_words
+from vlkit.training.captioner.objective import (
+    CaptionObjective,
+    CaptionSchedule,
+    CrossEntropySchedule,
+)
 from vlkit.training.captioner.word_ids import CaptionBatch, CaptionIds
-from vlkit.training.loop import Schedule
-from vlkit.training.objective import Objective
-from vlkit.training.processes import map_across_processes
 from vlkit.vision.regions import Regions
 
 _END_WORD = "<end>"
 # A caption earns BLEU-4 as one of a corpus this large. Alone, its score would hang on whether it
 # has any 4-gram right, and not on how many.
 _CORPUS = 11
-
-
-class CaptionSchedule(Schedule):
-    texts: float = Field(0.0, ge=0)  # photo-less examples in an epoch, for each photo
-    regions: bool = True  # False trains on the embedding alone, which is much quicker
-
-
-class CrossEntropySchedule(CaptionSchedule):
-    label_smoothing: float = Field(0.1, ge=0, lt=1)
 
 
 class SelfCriticalSchedule(CaptionSchedule):
@@ -50,54 +41,20 @@ class SelfCriticalSchedule(CaptionSchedule):
     bleu: float = Field(0.0, ge=0)  # and of BLEU-4
 
 
-class CaptionObjective(Objective):
-    def __init__(self, model: CaptionModel, corpus: Corpus, schedule: CaptionSchedule) -> None:
-        super().__init__()
+class WordObjective(CaptionObjective):
+    def __init__(self, model: WordModel, corpus: Corpus, schedule: CaptionSchedule) -> None:
+        super().__init__(corpus, schedule)
         self.model, self.grammar = model, Grammar(model.vocabulary)
         model.learn("writer")
-        self.corpus, self.use_regions = corpus, schedule.regions
         self.captions = CaptionIds(corpus, model.vocabulary, model.config.architecture.max_words)
-        self.text_count = round(schedule.texts * len(corpus.photos)) if corpus.texts else 0
 
     @cached_property
     def imagination(self) -> Imagination:
-        with torch.autocast("cpu", enabled=False):
-            return Imagination(self.model, self.corpus.photos, self.captions)
+        chosen, embeddings = self.corpus.photos.sample_embeddings()
+        return Imagination(bags_of_words(self.model, self.captions.batch(chosen)), embeddings)
 
-    def __len__(self) -> int:
-        return len(self.corpus.photos) + self.text_count
-
-    def epoch(self, generator: torch.Generator) -> list[int]:
-        photos, texts = len(self.corpus.photos), len(self.corpus.texts)
-        drawn = torch.randperm(max(texts, self.text_count), generator=generator)[: self.text_count]
-        examples = torch.cat([torch.arange(photos), photos + drawn % max(1, texts)])
-        return examples[torch.randperm(len(examples), generator=generator)].tolist()
-
-    def forward(self, examples: Sequence[int]) -> Tensor:
-        # Apart, so that texts are not padded with regions that they do not have.
-        photos = [example for example in examples if example < len(self.corpus.photos)]
-        texts = [example for example in examples if example >= len(self.corpus.photos)]
-        groups = []
-        if photos:
-            groups.append((self._prepared(self.corpus.photos.read(photos)), photos))
-        if texts:
-            imagined = self.imagination.draw(self.captions.batch(texts))
-            groups.append((self._without_regions(imagined), texts))
-        return torch.stack([self.loss(regions, group) for regions, group in groups]).sum()
-
-    @abstractmethod
-    def loss(self, regions: Regions, examples: list[int]) -> Tensor: ...
-
-    def _prepared(self, regions: Regions) -> Regions:
-        return (
-            regions.to(self.device)
-            if self.use_regions
-            else self._without_regions(regions.embedding)
-        )
-
-    def _without_regions(self, embedding: Tensor) -> Regions:
-        nothing = torch.zeros(len(embedding), 0, 4)
-        return Regions.dense(embedding, nothing, nothing).to(self.device)
+    def imagine(self, examples: list[int]) -> Tensor:
+        return self.imagination.draw(bags_of_words(self.model, self.captions.batch(examples)))
 
     def caption_losses(
         self,
@@ -140,24 +97,15 @@ class CaptionObjective(Objective):
             losses = losses.index_add(0, owners[own].to(self.device), each)
         return losses
 
-    def validate(self) -> float | None:
-        """CIDEr-D, with a narrow beam, which is enough to choose an epoch by."""
-        if (photos := self.corpus.validation) is None:
-            return None
-
-        def write(batch: Sequence[int]) -> list[str]:
-            regions = self._prepared(photos.read(batch))
-            found = write_captions(self.model, self.grammar, regions, SearchSettings(beams=3))
-            return [" ".join(self.model.vocabulary.decode(best.ids)) for best, *_ in found]
-
-        written = map_across_processes(write, range(len(photos)), batch_size=64)
-        return score_captions(written, photos.captions).corpus["cider_d"]
+    def write(self, regions: Regions) -> list[str]:
+        found = write_captions(self.model, self.grammar, regions, SearchSettings(beams=3))
+        return [" ".join(self.model.vocabulary.decode(best.ids)) for best, *_ in found]
 
 
-class CrossEntropy(CaptionObjective):
+class CrossEntropy(WordObjective):
     """An image is encoded once for all of its captions."""
 
-    def __init__(self, model: CaptionModel, corpus: Corpus, schedule: CrossEntropySchedule) -> None:
+    def __init__(self, model: WordModel, corpus: Corpus, schedule: CrossEntropySchedule) -> None:
         super().__init__(model, corpus, schedule)
         self.smoothing = schedule.label_smoothing
 
@@ -170,10 +118,10 @@ class CrossEntropy(CaptionObjective):
         return self.caption_losses(memory, self.captions.batch(examples), self.smoothing).sum()
 
 
-class SelfCritical(CaptionObjective):
+class SelfCritical(WordObjective):
     """SCST (Rennie et al., CVPR 2017), with the other samples' mean reward as the baseline."""
 
-    def __init__(self, model: CaptionModel, corpus: Corpus, schedule: SelfCriticalSchedule) -> None:
+    def __init__(self, model: WordModel, corpus: Corpus, schedule: SelfCriticalSchedule) -> None:
         super().__init__(model, corpus, schedule)
         self.sampling = SearchSettings(
             sample=True,

@@ -1,11 +1,12 @@
-"""From regions to captions: guided search, and then the listener's pick among the beams."""
+"""From regions to word-level captions: guided search, and then the listener's pick."""
+
+from collections.abc import Sequence
 
 import torch
-from torch import Tensor
 
 from vlkit.captioning.decoding.grammar import Grammar
-from vlkit.captioning.decoding.search import Hypothesis, SearchSettings, search
-from vlkit.captioning.model.word_model import CaptionModel
+from vlkit.captioning.decoding.search import Hypothesis, SearchSettings, reranked, search
+from vlkit.captioning.model.word_model import WordModel
 from vlkit.vision.regions import Regions
 
 _SPARES = 14
@@ -15,18 +16,18 @@ _WORD_COST = 0.08  # the recognition that a word must add, or the listener would
 
 @torch.no_grad()
 def write_captions(
-    model: CaptionModel,
+    model: WordModel,
     grammar: Grammar,
     regions: Regions,
     settings: SearchSettings,
-    generator: torch.Generator | None = None,
+    seeds: Sequence[int] | None = None,
 ) -> list[list[Hypothesis]]:
     """Each image's `n_best` captions, best first."""
     memory, guidance = model.encode(regions), model.guidance(regions)
     if model.listener is None or settings.sample or settings.beams == 1:
-        return search(model, grammar, memory, settings, generator, guidance)
+        return search(model, grammar, memory, settings, seeds, guidance)
     every_beam = settings.model_copy(update={"n_best": max(settings.beams, settings.n_best)})
-    found = search(model, grammar, memory, every_beam, generator, guidance, _SPARES)
+    found = search(model, grammar, memory, every_beam, seeds, guidance, _SPARES)
     if not all(found):
         return found
     images = [image for image, own in enumerate(found) for _ in own]
@@ -37,12 +38,3 @@ def write_captions(
         reranked(own, part, _LISTENER_WEIGHT)[: settings.n_best]
         for own, part in zip(found, picked.split([len(own) for own in found]), strict=True)
     ]
-
-
-def reranked(hypotheses: list[Hypothesis], recognised: Tensor, weight: float) -> list[Hypothesis]:
-    totals = recognised.new_tensor([score for _, score in hypotheses]) + weight * recognised
-    # The winner keeps its score, which so still says how sure the model is of what it sees.
-    changes = weight * (recognised - recognised[totals.argmax()])
-    pairs = zip(hypotheses, changes.tolist(), strict=True)
-    changed = (Hypothesis(ids, score + change) for (ids, score), change in pairs)
-    return sorted(changed, key=lambda hypothesis: -hypothesis.score)

@@ -1,0 +1,86 @@
+"""From regions to a language model's captions: search, and then a choice among the beams."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from vlkit.captioning.decoding.grammar import SubwordGrammar
+from vlkit.captioning.decoding.search import Hypothesis, SearchSettings, reranked, search
+from vlkit.captioning.model.hints import Hints
+from vlkit.captioning.model.lexicon import Guess
+from vlkit.captioning.model.sentence_model import SentenceModel
+from vlkit.text.cleaning import words_of
+from vlkit.text.english import holds_phrase, is_broken
+from vlkit.vision.regions import Regions
+
+_SPARES = 4
+_BROKEN_PENALTY = 2.0
+_NO_SUPPORT = -6.0
+
+
+class Signs(NamedTuple):
+    """What tells a right caption from a wrong one."""
+
+    score: float
+    named: float  # the probability of the likeliest name that it uses
+    support: float  # the mean log-probability that the picture gives its words
+    weakest: float  # and the least
+
+
+class Sentence(NamedTuple):
+    text: str
+    signs: Signs
+
+
+@torch.no_grad()
+def write_sentences(
+    model: SentenceModel,
+    grammar: SubwordGrammar,
+    regions: Regions,
+    settings: SearchSettings,
+    seeds: Sequence[int] | None = None,
+) -> list[list[Sentence]]:
+    """Each picture's `n_best` captions, best first."""
+    hints, wanted = model.hints(regions.embedding), settings.n_best
+    is_choosing = not settings.sample and settings.beams > 1
+    if is_choosing:
+        settings = settings.model_copy(update={"n_best": max(settings.beams, wanted)})
+    memory = model.read(regions, hints)
+    found = search(model, grammar, memory, settings, seeds, spares=_SPARES * is_choosing)
+    if is_choosing:
+        found = [_ranked(model, hints, row, own) for row, own in enumerate(found)]
+    return [sentences_of(model, hints, row, own[:wanted]) for row, own in enumerate(found)]
+
+
+def sentences_of(
+    model: SentenceModel, hints: Hints, picture: int, found: list[Hypothesis]
+) -> list[Sentence]:
+    def sentence(ids: list[int], score: float) -> Sentence:
+        words = words_of(text := model.subwords.decode(ids))
+        support = model.reader.support(hints.words[picture], words).tolist() or [_NO_SUPPORT]
+        named = _named(words, hints.names[picture])
+        return Sentence(text, Signs(score, named, sum(support) / len(support), min(support)))
+
+    return [sentence(*hypothesis) for hypothesis in found]
+
+
+def _named(words: list[str], guesses: list[Guess]) -> float:
+    return max((g.probability for g in guesses if holds_phrase(words, g.name)), default=0.0)
+
+
+def _ranked(
+    model: SentenceModel, hints: Hints, picture: int, found: list[Hypothesis]
+) -> list[Hypothesis]:
+    weights = model.config.ranking
+    merits: Tensor = torch.tensor(
+        [
+            weights.named * signs.named
+            + weights.support * signs.support
+            + weights.length * len(text.split())
+            - _BROKEN_PENALTY * is_broken(text)
+            for text, signs in sentences_of(model, hints, picture, found)
+        ]
+    )
+    return reranked(found, merits, 1.0) if found else []

@@ -1,0 +1,75 @@
+"""Training the language-model captioner by cross-entropy."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from vlkit.captioning.decoding.grammar import SubwordGrammar
+from vlkit.captioning.decoding.search import SearchSettings
+from vlkit.captioning.decoding.sentences import write_sentences
+from vlkit.captioning.model.sentence_model import SentenceModel
+from vlkit.text.cleaning import as_phrase
+from vlkit.training.captioner.corpus import Corpus
+from vlkit.training.captioner.grounding import Imagination
+from vlkit.training.captioner.objective import CaptionObjective, CaptionSchedule
+from vlkit.training.processes import map_across_processes
+from vlkit.vision.regions import Regions
+
+_FITTED_PHOTOS, _RIDGE = 4000, 0.1
+_AT_ONCE = 4096
+
+
+class Sentences(CaptionObjective):
+    def __init__(
+        self,
+        model: SentenceModel,
+        corpus: Corpus,
+        schedule: CaptionSchedule,
+        embed: Callable[[Sequence[str]], Tensor],
+        focused: Mapping[int, Tensor],
+    ) -> None:
+        """`focused` stands in for `model.focus` on the photos that its lenses were fitted on."""
+        super().__init__(corpus, schedule)
+        self.model, self.embed, self.focused = model, embed, focused
+        spelt = (self._phrases(example) for example in range(len(corpus)))
+        model.learn_to_spell([phrase for own in spelt for phrase in own])
+        self.grammar = SubwordGrammar(model.subwords)
+
+    def _phrases(self, example: int) -> list[str]:
+        limit = self.model.config.architecture.max_words
+        return [as_phrase(" ".join(text.split()[:limit])) for text in self.corpus.raw(example)]
+
+    def _ids(self, examples: Sequence[int]) -> list[list[list[int]]]:
+        return [self.model.subwords.encode(self._phrases(example)) for example in examples]
+
+    def _heard(self, examples: Sequence[int]) -> Tensor:
+        """The text tower's embedding of all that is said of each picture."""
+        return self.embed([f"{'. '.join(self._phrases(example))}." for example in examples])
+
+    @cached_property
+    def imagination(self) -> Imagination:
+        chosen, embeddings = self.corpus.photos.sample_embeddings(_FITTED_PHOTOS)
+        heard = torch.cat(map_across_processes(lambda own: [self._heard(own)], chosen, _AT_ONCE))
+        return Imagination(heard, embeddings, _RIDGE, keeps_clue=True)
+
+    def epoch(self, generator: torch.Generator) -> list[int]:
+        _ = self.text_count and self.imagination  # here all processes are in step
+        return super().epoch(generator)
+
+    def imagine(self, examples: list[int]) -> Tensor:
+        return self.imagination.draw(self._heard(examples))
+
+    def weight(self, examples: Sequence[int]) -> float:
+        return sum(len(ids) + 1 for own in self._ids(examples) for ids in own)
+
+    def loss(self, regions: Regions, examples: list[int]) -> Tensor:
+        own = zip(examples, self.model.focus(regions.embedding), strict=True)
+        focused = [self.focused.get(example, usual).to(self.device) for example, usual in own]
+        hints = self.model.hints_of_focused(torch.stack(focused))
+        return self.model.caption_losses(regions, hints, self._ids(examples)).sum()
+
+    def write(self, regions: Regions) -> list[str]:
+        found = write_sentences(self.model, self.grammar, regions, SearchSettings(beams=2))
+        return [best.text for best, *_ in found]

@@ -3,6 +3,7 @@ import io
 import json
 import os
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import datasets
@@ -146,7 +147,8 @@ def test_each_folder_is_a_group_for_distinct_captions_also_on_resuming(caption, 
         groups.append(([*images], [*among]))
         return distinct(self, *groups[-1])
 
-    caption("photos/a.png", "-o", "out.jsonl")
+    caption("photos", "--distinct", "-o", out := Path("out.jsonl"))
+    out.write_text(out.read_text("utf-8").partition("\n")[0], "utf-8")
     monkeypatch.setattr(Captioner, "distinct", noting)
     assert caption("photos", "--distinct", "-o", "out.jsonl", "--resume").code == 0
     a, b, c = (f"photos/{name}" for name in COLOURS)
@@ -157,7 +159,7 @@ def test_each_folder_is_a_group_for_distinct_captions_also_on_resuming(caption, 
 
 def test_processes_that_did_not_join_refuse_to_work(caption, vlkit, shapes, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "4")
-    monkeypatch.setattr(processes, "PartialState", lambda cpu: SimpleNamespace(num_processes=1))
+    monkeypatch.setattr(processes, "PartialState", lambda **_: SimpleNamespace(num_processes=1))
     assert "could not join" in caption("photos").err
     assert "could not join" in vlkit("features", "photos").err
     assert "could not join" in vlkit("train", "captioner", "--data", shapes, "--output", "new").err
@@ -167,7 +169,7 @@ def test_processes_that_did_not_join_refuse_to_work(caption, vlkit, shapes, monk
 def test_three_processes_write_what_one_does(vlkit, tiny_captioner, shapes, tmp_path):
     arguments = "caption", *sorted(shapes.glob("*.png"))[:22], "--model", tiny_captioner
     one = vlkit(*arguments, "--format", "jsonl").records
-    (out := tmp_path / "out.jsonl").write_text("".join(json.dumps(r) + "\n" for r in one[:2]))
+    vlkit(*arguments[:3], *arguments[-2:], "-o", out := tmp_path / "out.jsonl")
     launch(3, *arguments, "-o", out, "--resume", "--device", "cpu")
     many = list(map(json.loads, out.read_text().splitlines()))
     assert len(many) == 22

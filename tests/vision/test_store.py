@@ -89,3 +89,15 @@ def test_a_store_that_is_cleared_while_open_fills_again(backbone, images, empty_
     torch.testing.assert_close(source.embed(images), before)
     shards = empty_cache.rglob("*.arrow")
     assert sum(len(datasets.Dataset.from_file(str(shard))) for shard in shards) == len(images)
+
+
+def test_clearing_deletes_only_what_a_store_wrote(backbone, images, empty_cache):
+    encoded(Counting(backbone), images[:2])
+    (store,) = (empty_cache / "features").iterdir()
+    (theirs := store.with_name("thesis")).mkdir()
+    mine = {theirs / "identity.json", theirs / f"{'0' * 32}.arrow", store / "notes.arrow"}
+    for path in mine:
+        path.write_text("mine")
+    assert [summary.images for summary in list_stores()] == [2]
+    clear_stores()
+    assert {path for path in empty_cache.rglob("*") if path.is_file()} == mine

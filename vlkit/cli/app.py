@@ -12,7 +12,8 @@ import typer
 from vlkit import __version__
 from vlkit.cli import caption, evaluate, features, resolve, train
 from vlkit.cli.output.terminal import NOTHING_DONE, fail, show_logs
-from vlkit.errors import VlkitError, explain
+from vlkit.errors import VlkitError
+from vlkit.storage import explain_with_path
 
 app = typer.Typer(
     help="Caption photos, and tell which image a chat is talking about.",
@@ -57,7 +58,7 @@ def main() -> None:
         fail(str(error))
         sys.exit(NOTHING_DONE)
     except OSError as error:
-        fail(f"{error.filename}: {explain(error)}" if error.filename else explain(error))
+        fail(explain_with_path(error))
         # Python would try the same write again as it exits, and report it a second time.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(NOTHING_DONE)

@@ -1,6 +1,6 @@
 """`vlkit caption`."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from enum import StrEnum
@@ -14,7 +14,8 @@ from vlkit.captioning.results import Caption, Failure
 from vlkit.cli import caption_inputs
 from vlkit.cli.caption_inputs import Inputs
 from vlkit.cli.output import record_formats, terminal
-from vlkit.cli.output.caption_report import CaptionReport
+from vlkit.cli.output.caption_report import CaptionReport, Written
+from vlkit.cli.output.caption_sources import CaptionSources, content_of
 from vlkit.cli.output.destination import (
     HtmlOption,
     Output,
@@ -25,9 +26,11 @@ from vlkit.cli.output.destination import (
 from vlkit.cli.output.sidecars import Sidecars
 from vlkit.cli.team import Team
 from vlkit.errors import DataError, some_of
+from vlkit.storage.guard import STANDARD_INPUT
 
 if TYPE_CHECKING:
     from vlkit.captioning.captioner import Captioner
+    from vlkit.vision.images import ImageSource
 
 
 class Format(StrEnum):
@@ -47,6 +50,7 @@ def _input(*names: str, help: str) -> Any:
 
 
 def caption(
+    context: typer.Context,
     paths: Annotated[
         list[Path] | None,
         typer.Argument(help="Images, and folders of them; '-' reads their paths from stdin."),
@@ -82,7 +86,23 @@ def caption(
     """Write a caption for each image."""
     format = format or _format_for(out)
     destination = Output(out, _writer_of(format, out), resume, overwrite)
-    destination.check_page(html)
+    guard = context.with_resource(destination.guard)
+    guard.reads([*(lists or []), dataset])
+    guard.reads([STANDARD_INPUT] if Path("-") in [*(paths or []), *(lists or [])] else [])
+    destination.depends_on(
+        {
+            "--format": format,
+            "--prompt": prompt,
+            "--prefix": prefix,
+            "--distinct": distinct,
+            "--beams": beams,
+            "--n-best": n_best,
+            "--max-words": max_words,
+            "--sample": sample,
+            "--temperature": temperature,
+            "--seed": seed,
+        }
+    )
     needs_files = sidecar or html is not None or format in (Format.COCO, Format.IMAGEFOLDER)
     if n_best > 1 and format in (Format.CSV, Format.IMAGEFOLDER):
         raise DataError(f"{format} holds one caption an image; use --format jsonl for --n-best")
@@ -100,11 +120,20 @@ def caption(
         raise nothing
     if destination.format:
         destination.format.check(inputs.groups)
+    guard.reads(inputs.groups if dataset is None else [])
+    sidecars = Sidecars(inputs.groups, overwrite) if sidecar else None
+
+    def claim() -> None:
+        destination.claim(html)
+        guard.writes(sidecars.to_write() if sidecars else [], lambda path: None)
+
+    team = Team(device)
+    team.from_leader(claim)
 
     from vlkit.captioning.captioner import Captioner
+    from vlkit.vision.bottom_up import feature_files
 
     terminal.allow_large_images()
-    team = Team(device)
     search = {"n_best": n_best, "max_words": max_words, "temperature": temperature, "seed": seed}
     captioner = Captioner.from_pretrained(
         model,
@@ -121,15 +150,22 @@ def caption(
     if not inputs.groups and not captioner.reads_features:
         raise nothing
 
-    sidecars = Sidecars(inputs.groups, overwrite) if sidecar else None
-    report = CaptionReport(destination, sidecars, html, prefix)
+    destination.depends_on({"--model": captioner.folder})
+    sources = CaptionSources(inputs, distinct, out) if out and destination.ledger else None
+    if captioner.reads_features:
+        files = [file for path in paths or [] for file in feature_files(path) if file.exists()]
+        destination.depends_on({"the features": [[file.name, file] for file in files]})
+        inputs, sources = Inputs({}), None
+    report = CaptionReport(destination, sources, sidecars, html, prefix)
     waiting = team.from_leader(lambda: report.take_stock(list(inputs.groups)))
-    results: Iterable[Caption | Failure]
+    results: Iterable[Written]
     if captioner.reads_features:  # quick enough for one process
         everything = chain.from_iterable(map(captioner.from_features, paths or []))
-        results = (r for r in everything if team.is_leader and not report.has(str(r.image)))
+        results = report.unfinished(everything) if team.is_leader else []
     else:
-        results = team.in_order(lambda own: _write(captioner, inputs, own, distinct), waiting)
+        results = team.in_order(
+            lambda own: _write(captioner, inputs, own, distinct, sources is not None), waiting
+        )
     if not team.is_leader:
         for _ in results:
             pass
@@ -158,18 +194,26 @@ def _writer_of(format: Format, out: Path | None) -> record_formats.RecordFormat 
 
 
 def _write(
-    captioner: "Captioner", inputs: Inputs, names: Sequence[str], distinct: bool
-) -> Iterator[Caption | Failure]:
+    captioner: "Captioner", inputs: Inputs, names: Sequence[str], distinct: bool, hashing: bool
+) -> Iterator[Written]:
+    contents: deque[str] = deque()
+
+    def load(name: str) -> "ImageSource":
+        """A photo is hashed before it is read, so one that changes in between is done again."""
+        image = inputs.load(name)
+        contents.append(content_of(image) if hashing else "")
+        return image
+
     results: Iterable[Caption | Failure]
     if distinct:
         members = defaultdict(list)
         for name, group in inputs.groups.items():
             members[group].append(name)
         results = chain.from_iterable(
-            captioner.distinct(map(inputs.load, own), among=map(inputs.load, members[group]))
+            captioner.distinct(map(load, own), among=map(inputs.load, members[group]))
             for group, own in groupby(names, inputs.groups.__getitem__)
         )
     else:
-        results = captioner(map(inputs.load, names))
+        results = captioner(map(load, names))
     for name, result in zip(names, results, strict=True):
-        yield replace(result, image=name)
+        yield replace(result, image=name), contents.popleft()

@@ -1,5 +1,6 @@
 """`vlkit evaluate`."""
 
+from collections import Counter
 from enum import StrEnum
 from itertools import chain
 from pathlib import Path
@@ -11,11 +12,13 @@ import typer
 from vlkit.cli.output import terminal
 from vlkit.cli.output.destination import (
     OverwriteOption,
-    check_target,
+    opening_of,
+    unless,
     write_whole,
 )
 from vlkit.cli.output.record_formats import json_line
 from vlkit.errors import DataError, some_of
+from vlkit.storage.guard import Guard
 
 app = typer.Typer(help="Score captions or resolved references.", no_args_is_help=True)
 
@@ -31,6 +34,7 @@ Subset = Annotated[bool, typer.Option("--subset", help="Score only what has a pr
 
 @app.command()
 def captions(
+    context: typer.Context,
     predictions: Annotated[Path, typer.Option(help="One caption an image, in any caption format.")],
     references: Annotated[Path, typer.Option(help="A caption file, or a data set's folder.")],
     format: FormatOption = Format.TABLE,
@@ -53,10 +57,17 @@ def captions(
     from vlkit.metrics.captions import NAMES, score_captions
     from vlkit.metrics.tokenizer import is_tokenized, tokenize
 
-    check_target(per_image, overwrite)
+    guard = context.with_resource(Guard())
+    guard.reads([predictions, references, baseline])
+    if per_image:
+        guard.claim(per_image, unless(overwrite), lambda path: b'"cider_d": ' in opening_of(path))
     images = [i for i in read_captions(references) if i.captions and split in (None, i.split)]
     if not images or any(image.name is None for image in images):
         raise DataError(f"{references} has no named images" + (f" in '{split}'" if split else ""))
+    splits = Counter(image.split or "no split" for image in images)
+    if len(splits) > 1:
+        counts = ", ".join(f"{name} ({count:,} images)" for name, count in splits.items())
+        terminal.say(f"Without --split, these are scored together: {counts}.", "yellow")
     written = read_predictions(predictions, images, subset)
     scored, texts = [images[place] for place in written], list(written.values())
     gold = [image.captions for image in scored]
@@ -72,6 +83,7 @@ def captions(
         from vlkit.metrics.image_text import match_captions
 
         locate_images(scored, references)
+        guard.reads(image.image for image in scored if isinstance(image.image, Path))
         if absent := [str(image.name) for image in scored if image.image is None]:
             raise DataError(f"--match needs the images beside {references}: {some_of(absent)}")
         each["match"], found = match_captions(
@@ -82,6 +94,8 @@ def captions(
     summary: dict[str, Any] = {"count": len(scored), **corpus}
     summary |= {"references": sum(map(len, gold)), "unscored": len(images) - len(scored)}
     summary["tokenizer"] = "ready-made" if tokenized else "Penn Treebank"
+    if len(splits) > 1:
+        summary["splits"] = Counter(image.split or "no split" for image in scored)
     if baseline:
         other = read_predictions(baseline, images, subset)
         if differing := [

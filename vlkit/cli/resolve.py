@@ -17,9 +17,11 @@ from vlkit.cli.output.destination import (
     ResumeOption,
     TableLayout,
 )
+from vlkit.cli.output.earlier_answers import EarlierAnswers
 from vlkit.cli.output.record_formats import JsonLines, Record
 from vlkit.errors import DataError, ImageError
 from vlkit.resolution.results import as_record
+from vlkit.storage.guard import STANDARD_INPUT
 from vlkit.vision.files import find_images
 
 if TYPE_CHECKING:
@@ -38,6 +40,7 @@ class Method(StrEnum):
 
 
 def resolve(
+    context: typer.Context,
     dialogue: Annotated[
         Path, typer.Argument(help="A transcript, JSON or JSON Lines; '-' for a live chat on stdin.")
     ],
@@ -68,7 +71,8 @@ def resolve(
     is_live, tally = str(dialogue) == "-", terminal.Tally()
     is_json = format == Format.JSONL if format else out is not None or acknowledge
     destination = Output(out, JsonLines("dialogue") if is_json else None, resume, overwrite)
-    destination.check_page(html)
+    guard = context.with_resource(destination.guard)
+    destination.depends_on({"--method": method, "--topic": topic, "--find-mentions": find_mentions})
     if is_live and (html or resume):
         raise DataError("--html and --resume need a file of dialogues, not a live chat")
     if acknowledge and not (is_live and is_json):
@@ -80,6 +84,9 @@ def resolve(
     if not (is_live or dialogues):
         tally.exit()
         raise DataError(f"{dialogue}: there are no dialogues in it")
+    paths = {*named.values(), *(path for entry in dialogues for path in entry.images.values())}
+    guard.reads([STANDARD_INPUT if is_live else dialogue, *paths])
+    destination.claim(html)
 
     from vlkit.cli.live import serve
     from vlkit.cli.output.pages import DialoguePage
@@ -87,7 +94,8 @@ def resolve(
 
     terminal.allow_large_images()
     resolver = Resolver.from_pretrained(model, device=device, method=method.value)
-    paths = {*named.values(), *(path for entry in dialogues for path in entry.images.values())}
+    destination.depends_on({"--model": resolver.folder})
+    earlier = EarlierAnswers(destination, dialogues)
     unreadable = _embed(resolver, sorted(paths), tally)
     if is_live:
         chat = resolver.conversation(
@@ -98,27 +106,31 @@ def resolve(
         return tally.exit()
 
     page = DialoguePage() if html else None
-    earlier = list(destination.earlier(lambda record: True))
-    written = {_key(record) for record in earlier}
-    # Only the dialogue that was being written can be incomplete.
-    finished = {record["dialogue"] for record in earlier} - {r["dialogue"] for r in earlier[-1:]}
     total = sum(len(entry.turns) for entry in dialogues)
     with destination.writing(_TABLE) as write, terminal.progress("Resolving", total) as advance:
         for entry in (_without(entry, unreadable) for entry in dialogues):
             if not entry.images:
                 tally.failure(f"dialogue {entry.id}: none of its images could be read")
                 continue
-            records, turn = [], 0
-            for resolution in [] if entry.id in finished and not page else resolver.resolve(entry):
-                if _key(record := as_record(entry.id, resolution)) not in written:
+            if earlier.is_finished(entry.id) and not page:
+                advance(len(entry.turns))
+                tally.done += 1
+                continue
+            records, turn, rows = [], 0, 0
+            earlier.note(entry.id)
+            for resolution in resolver.resolve(entry):
+                if not earlier.has(record := as_record(entry.id, resolution)):
                     write(record)
+                rows += 1
                 records += [record] if page else []
                 advance(resolution.turn - turn)
                 turn = resolution.turn
+            earlier.note(entry.id, rows)
             advance(len(entry.turns) - turn)
             tally.done += 1
             if page:
                 page.add(entry, records)
+    earlier.put_in_order()
     if page and html:
         page.write(html)
     tally.exit()
@@ -162,10 +174,6 @@ def _without(dialogue: "Dialogue", unreadable: set[Path]) -> "Dialogue":
         for turn in dialogue.turns
     ]
     return dialogue.model_copy(update={"images": images, "turns": turns})
-
-
-def _key(record: Record) -> tuple[object, ...]:
-    return tuple(record.get(field) for field in ("dialogue", "turn", "start", "end"))
 
 
 def _row(record: Record) -> list[str | Text]:

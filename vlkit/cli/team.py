@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import TypeVar
 
-from vlkit.errors import DataError, VlkitError
 from vlkit.runtime.launcher import launched_processes
 
 Item = TypeVar("Item")
@@ -36,16 +35,9 @@ class Team:
         """The leader works once all have come this far, and all get its result or its error."""
         if self.size == 1:
             return work()
-        self._gather(None)
-        result, cause = None, None
-        try:
-            result = work() if self.is_leader else None
-        except VlkitError as error:
-            cause = str(error)
-        result, cause = self._gather((result, cause))[0]
-        if result is None:
-            raise DataError(cause)
-        return result
+        from vlkit.training.processes import from_main_process
+
+        return from_main_process(work)
 
     def in_order(
         self, work: Callable[[Sequence[Item]], Iterator[Result]], items: Sequence[Item]

@@ -1,6 +1,8 @@
 """The one training loop: on a CPU, a GPU, or many of either, and resumable at any step."""
 
+import errno
 import math
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -14,12 +16,12 @@ from accelerate import Accelerator
 from pydantic import Field
 from torch import Tensor
 
-from vlkit.errors import DataError
+from vlkit.errors import DataError, explain
 from vlkit.runtime.hardware import varying_lengths
 from vlkit.settings import Settings
 from vlkit.storage import atomic
 from vlkit.training.objective import Objective
-from vlkit.training.processes import own_share
+from vlkit.training.processes import from_main_process, own_share
 
 
 class Schedule(Settings):
@@ -111,6 +113,8 @@ class _Loop:
 
     def run(self) -> float | None:
         state, size, saved = self.state, self.schedule.batch_size, time.monotonic()
+        if state.step < self.steps and not self._stalled():
+            from_main_process(self._check_room)
         while state.step < self.steps and not self._stalled():
             epoch, first = divmod(state.step, self.epoch_steps)
             order = self.objective.epoch(torch.Generator().manual_seed(self._seed(epoch)))
@@ -212,6 +216,17 @@ class _Loop:
         yield
         self._assign(own)
 
+    def _check_room(self) -> None:
+        """A checkpoint holds the weights, and Adam's two moments of each, at the least."""
+        self.checkpoint.parent.mkdir(parents=True, exist_ok=True)
+        needed = 3 * sum(parameter.nbytes for parameter in self.trained.values())
+        disk = shutil.disk_usage(self.checkpoint.parent)
+        if disk.total and disk.free < needed:  # some network drives report no size
+            raise DataError(
+                f"{self.checkpoint}: no space left on device: it takes {needed / 1e6:,.1f} MB or "
+                f"more, and {disk.free / 1e6:,.1f} MB are free"
+            )
+
     def _save(self) -> None:
         """Only what changes: `save_state` would write a frozen language model each time."""
         if not self.accelerator.is_main_process:
@@ -223,15 +238,27 @@ class _Loop:
             "optimizer": self.optimizer.state_dict(),
             "scaler": scaler.state_dict() if scaler else None,
         }
-        self.checkpoint.parent.mkdir(parents=True, exist_ok=True)
         with atomic(self.checkpoint) as scratch:
-            torch.save(content, scratch)
+            try:
+                torch.save(content, scratch)
+            except RuntimeError as error:
+                with scratch.open("ab") as file:  # torch hides the cause, and this meets it again
+                    file.write(bytes(2**20))
+                raise OSError(errno.EIO, explain(error)) from error
 
     def _resume(self) -> None:
         device = torch.empty(0, device=self.accelerator.device).device  # "cpu:0" is no location
-        content: dict[str, Any] = torch.load(self.checkpoint, device, weights_only=True)
-        self.state = _State(**content["state"])
-        self._assign(content["weights"])
-        self.optimizer.load_state_dict(content["optimizer"])
+        try:
+            content: dict[str, Any] = torch.load(self.checkpoint, device, weights_only=True)
+            self.state = _State(**content["state"])
+            self._assign(content["weights"])
+            self.optimizer.load_state_dict(content["optimizer"])
+        except (PermissionError, torch.OutOfMemoryError):  # these say nothing against the file
+            raise
+        except Exception as error:  # the zip reader and the unpickler raise all kinds
+            raise DataError(
+                f"{self.checkpoint} is truncated or damaged; delete it, and --resume trains "
+                "that stage again"
+            ) from error
         if self.accelerator.scaler and content["scaler"]:
             self.accelerator.scaler.load_state_dict(content["scaler"])

@@ -1,7 +1,9 @@
 """Sharing work among the processes that `accelerate launch` or `torchrun` started."""
 
 import atexit
+import os
 from collections.abc import Callable, Sequence
+from datetime import timedelta
 from typing import TypeVar
 
 import torch
@@ -9,12 +11,23 @@ from accelerate import PartialState
 from accelerate.state import AcceleratorState
 from accelerate.utils import gather_object
 
-from vlkit.errors import DataError
+from vlkit.errors import DataError, VlkitError
 from vlkit.runtime.hardware import choose_device
 from vlkit.runtime.launcher import launched_processes
+from vlkit.storage import explain_with_path
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+# The others wait while one process imports features or calibrates, which can take hours. torch
+# gives up after ten minutes on GPUs. If one process dies, the launcher ends the rest at once.
+_PATIENCE = timedelta(days=7)
+_SHARDING = {
+    "ACCELERATE_USE_FSDP": "FSDP",
+    "ACCELERATE_USE_DEEPSPEED": "DeepSpeed",
+    "ACCELERATE_USE_MEGATRON_LM": "Megatron-LM",
+    "ACCELERATE_USE_PARALLELISM_CONFIG": "a parallelism config",
+}
 
 
 def join_processes(device: str | None) -> torch.device:
@@ -23,7 +36,7 @@ def join_processes(device: str | None) -> torch.device:
     AcceleratorState._reset_state(True)  # or an earlier run in this process would fix the settings
     if chosen.index:
         torch.accelerator.set_device_index(chosen.index)
-    state = PartialState(cpu=chosen.type == "cpu")
+    state = PartialState(cpu=chosen.type == "cpu", timeout=_PATIENCE)
     if state.num_processes < (launched := launched_processes()):  # each would do the whole job
         raise DataError(
             f"WORLD_SIZE is {launched}, but that many processes could not join on {chosen}; "
@@ -32,6 +45,35 @@ def join_processes(device: str | None) -> torch.device:
     if state.num_processes > 1:
         atexit.register(state.destroy_process_group)  # or its threads abort the exit
     return choose_device(state.device)
+
+
+def refuse_sharding() -> None:
+    """The loop averages, validates and saves whole weights, in every process."""
+    for variable, name in _SHARDING.items():
+        if os.environ.get(variable, "").lower() == "true":
+            raise DataError(
+                f"the launcher asks for {name}, but vlkit trains a whole model in each process; "
+                "launch with torchrun, or with distributed_type MULTI_GPU"
+            )
+
+
+def from_main_process(work: Callable[[], Result]) -> Result:
+    """The main process works once all have come this far, and all get its result or its error."""
+    state = PartialState()
+    if state.num_processes == 1:
+        return work()
+    gather_object([None])
+    result, cause = None, None
+    try:
+        result = work() if state.is_main_process else None
+    except VlkitError as error:
+        cause = str(error)
+    except OSError as error:
+        cause = explain_with_path(error)
+    shared, cause = gather_object([(result, cause)])[0]
+    if cause is not None:
+        raise DataError(cause)
+    return shared
 
 
 def own_share(items: Sequence[Item]) -> Sequence[Item]:

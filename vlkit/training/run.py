@@ -1,28 +1,30 @@
-"""A training run: its folder, its processes, and the stages that it hands to the loop."""
+"""A training run: its recipe, its processes, and the stages that it hands to the loop."""
 
-import hashlib
 import json
 import logging
 import os
-import shutil
 import tomllib
-from collections.abc import Iterable, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
-from accelerate.utils import gather_object
 
 from vlkit.data.text_files import read_text
 from vlkit.errors import DataError, explain
-from vlkit.loading.model_folder import write_json
+from vlkit.loading.hub import fetch
+from vlkit.loading.model_folder import BUNDLED
 from vlkit.runtime.hardware import has_fast_bfloat16
 from vlkit.settings import Settings
+from vlkit.storage.fingerprint import digest, models_named_in
 from vlkit.training.loop import Reporter, Schedule, fit
 from vlkit.training.objective import Objective
-from vlkit.training.processes import join_processes
+from vlkit.training.processes import from_main_process, join_processes, refuse_sharding
+from vlkit.training.run_folder import TRACKERS, RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -83,21 +85,36 @@ class RunOptions:
 class Run:
     """`output` gets the model. `output/run` keeps the recipe and what resuming needs."""
 
+    # A process has one run at a time. One that failed may live on in a traceback, with its lock.
+    _release_latest: ClassVar[Callable[[], object]] = staticmethod(lambda: None)
+
     def __init__(self, recipe: Recipe, options: RunOptions, data: Iterable[str]) -> None:
+        refuse_sharding()
         self.recipe, self.options = recipe, options
-        self.folder = options.output / "run"
+        self._output = RunFolder(options.output)
+        self.folder = self._output.path
         self.scores: dict[str, float] = {}
         self.device = join_processes(options.device)
         self.accelerator = _accelerator(recipe, self.device, self.folder)
-        digest = hashlib.sha256()
-        for entry in data:
-            digest.update(entry.encode(errors="replace"))
-        identity = {"recipe": recipe.model_dump(mode="json"), "data": digest.hexdigest()}
-        refusal = self._claim(identity) if self.accelerator.is_main_process else None
-        if refusal := gather_object([refusal])[0]:
-            raise DataError(refusal)
-        self.accelerator.init_trackers("vlkit")
+        Run._release_latest()
+        Run._release_latest = self._release = weakref.finalize(self, self._output.guard.close)
+        parts = {
+            "recipe": recipe.model_dump(mode="json"),
+            "data": digest(data),
+            "starting model": _starting_models(recipe),
+        }
+        with self._releasing_on_failure():
+            from_main_process(lambda: self._output.claim(parts, options.resume, options.overwrite))
+        self.accelerator.init_trackers(TRACKERS)
         self.reseed()
+
+    def depends_on(self, name: str, contents: Iterable[str]) -> None:
+        """Add what is known only later, such as the photos' keys in the feature store.
+
+        Call it in every process, before the stages. A resumed run stops if `contents` differ.
+        """
+        with self._releasing_on_failure():
+            from_main_process(lambda: self._output.depend_on(name, digest(contents)))
 
     @property
     def frozen_dtype(self) -> torch.dtype:
@@ -108,43 +125,48 @@ class Run:
         """Call before making a model, so that it is the same in every process and on resuming."""
         torch.manual_seed(self.recipe.seed)
 
-    def _claim(self, identity: dict[str, Any]) -> str | None:
-        """Take the output folder, or say why not."""
-        output, record = self.options.output, self.folder / "recipe.json"
-        if output.exists() and not output.is_dir():
-            return f"{output} is a file, not a folder"
-        if record.exists() and self.options.overwrite:
-            shutil.rmtree(self.folder)
-        elif record.exists() and self.options.resume:
-            before = json.loads(record.read_bytes())
-            if changed := [key for key in identity if before.get(key) != identity[key]]:
-                return f"cannot resume {output}: its {' and '.join(changed)} differed"
-        elif output.exists() and not self.options.overwrite:
-            # A run that failed before its first checkpoint left nothing worth keeping.
-            if any(path not in (self.folder, record) for path in output.rglob("*")):
-                return f"{output} is not empty; add --resume to go on with it, or --overwrite"
-        self.folder.mkdir(parents=True, exist_ok=True)
-        write_json(record, identity)
-        return None
-
     def stage(self, name: str, objective: Objective, schedule: Schedule) -> None:
-        checkpoint = self.folder / f"{name}.pt"
-        seed, report = self.recipe.seed, self.options.report
-        if (
-            score := fit(objective, schedule, self.accelerator, checkpoint, seed, report)
-        ) is not None:
+        checkpoint, seed = self._output.checkpoint(name), self.recipe.seed
+        with self._releasing_on_failure():
+            from_main_process(lambda: self._output.begin(name))
+            report = self.options.report
+            score = fit(objective, schedule, self.accelerator, checkpoint, seed, report)
+        if score is not None:
             self.scores[name] = score
 
     def finish(self, parts: Iterable[Saveable]) -> dict[str, float]:
         """Save the model, and return each stage's best validation score."""
-        if self.accelerator.is_main_process:
+
+        def save(folder: Path) -> None:
             for part in parts:
-                part.save(self.options.output)
+                part.save(folder)
+
+        with self._releasing_on_failure():
+            from_main_process(lambda: self._output.publish(save))
+        if self.accelerator.is_main_process:
             log.info("The model is in %s.", self.options.output)
-        self.accelerator.wait_for_everyone()
         for tracker in self.accelerator.trackers:
             tracker.finish()
+        self._release()
         return self.scores
+
+    @contextmanager
+    def _releasing_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self._release()
+            raise
+
+
+def _starting_models(recipe: Recipe) -> dict[str, Path]:
+    """The model that is fine-tuned, and the local ones that a new model builds on."""
+    if recipe.start_from == "scratch":
+        named = models_named_in(recipe.model_dump(mode="json", exclude={"start_from"}))
+        return {name: Path(name) for name in named}
+    if recipe.source is None:
+        return {folder.name: folder for folder in BUNDLED.iterdir() if folder.is_dir()}
+    return {recipe.source: fetch(recipe.source)}
 
 
 def _accelerator(recipe: Recipe, device: torch.device, folder: Path) -> Accelerator:

@@ -2,10 +2,10 @@
 
 import hashlib
 import json
-import shutil
 import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ import pyarrow as pa
 import torch
 
 from vlkit.errors import DataError, ImageError, explain
-from vlkit.storage import atomic, cache_folder
+from vlkit.storage import RANDOM_NAME, SCRATCH_FILES, atomic, cache_folder
 from vlkit.vision.batches import prepare_ahead
 from vlkit.vision.encoder import ImageEncoder
 from vlkit.vision.images import ImageSource, content_hash
@@ -23,6 +23,7 @@ from vlkit.vision.regions import Regions
 
 FORMAT_VERSION = 1
 SHARD_SIZE = 256  # images to a file, and so the most that a killed run loses
+_SHARDS = f"{RANDOM_NAME}.arrow"
 
 Progress = Callable[[int], None]  # called with the number of items just finished
 
@@ -35,7 +36,7 @@ class FeatureStore:
 
     def __init__(self, identity: Mapping[str, Any]) -> None:
         self.identity = json.dumps({"format_version": FORMAT_VERSION, **identity}, sort_keys=True)
-        self.folder = _root() / hashlib.sha256(self.identity.encode()).hexdigest()[:16]
+        self.folder = _folder_of(self.identity.encode())
         self._shards: set[Path] = set()
         self._rows: dict[str, tuple[Path, int]] = {}
         self._lock = threading.Lock()
@@ -46,7 +47,7 @@ class FeatureStore:
 
     def refresh(self) -> None:
         """Take in the shards that other processes have written."""
-        for path in sorted(self.folder.glob("*.arrow")):
+        for path in sorted(self.folder.glob(_SHARDS)):
             self._open(path)
 
     def _open(self, path: Path) -> None:
@@ -133,8 +134,8 @@ class StoreSummary:
 
 def list_stores() -> list[StoreSummary]:
     summaries = []
-    for path in sorted(_root().glob("*/identity.json")):
-        shards = list(path.parent.glob("*.arrow"))
+    for path in _identity_files():
+        shards = list(path.parent.glob(_SHARDS))
         images = sum(len(_mapped(shard)) for shard in shards)
         size = sum(shard.stat().st_size for shard in shards)
         summaries.append(StoreSummary(json.loads(path.read_bytes()), images, size))
@@ -142,8 +143,21 @@ def list_stores() -> list[StoreSummary]:
 
 
 def clear_stores() -> None:
-    for path in _root().glob("*/identity.json"):
-        shutil.rmtree(path.parent)
+    """Deletes only what a store wrote: `VLKIT_CACHE` may name a folder with other things in it."""
+    for path in _identity_files():
+        for file in [*path.parent.glob(_SHARDS), *path.parent.glob(SCRATCH_FILES), path]:
+            file.unlink(missing_ok=True)
+        with suppress(OSError):  # something else is in it
+            path.parent.rmdir()
+
+
+def _identity_files() -> list[Path]:
+    found = sorted(_root().glob("*/identity.json"))
+    return [p for p in found if p.is_file() and p.parent == _folder_of(p.read_bytes())]
+
+
+def _folder_of(identity: bytes) -> Path:
+    return _root() / hashlib.sha256(identity).hexdigest()[:16]
 
 
 def _mapped(path: Path) -> pa.Table:

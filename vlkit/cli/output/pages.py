@@ -43,12 +43,16 @@ class CaptionPage:
     def __init__(self) -> None:
         self.records: list[Record] = []
 
-    def add_record(self, record: Record, explanation: Explanation | None = None) -> None:
+    def add_record(self, record: Record, explanation: Explanation | Record | None) -> None:
         self.records.append(record | {"explanation": explanation})
 
-    def write(self, path: Path) -> None:
-        def certainty(record: Record) -> tuple[bool, bool, float]:
-            return "error" not in record, record.get("status") == "ok", record.get("score", 0)
+    def write(self, path: Path, images: list[str]) -> None:
+        """Captions that are as certain come in the order of `images`."""
+        places = {image: place for place, image in enumerate(images)}
+
+        def certainty(record: Record) -> tuple[bool, bool, float, int]:
+            is_ok, place = record.get("status") == "ok", places.get(record["image"], -1)
+            return "error" not in record, is_ok, record.get("score", 0), place
 
         _render("captions.html", path, records=sorted(self.records, key=certainty))
 

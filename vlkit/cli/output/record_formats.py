@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from vlkit.cli.output.terminal import harmless
 from vlkit.errors import DataError
 
 Record = dict[str, Any]
@@ -26,6 +27,14 @@ class RecordFormat(ABC):
 
     def check(self, images: Iterable[str]) -> None:  # noqa: B027
         """Refuse, before any work, images that the format cannot name."""
+
+    def name_of(self, image: str) -> str:
+        """One name for an image as it was given, and as `read` gives it back."""
+        return os.path.normpath(image)
+
+    def renamed(self, entry: str, record: Record, image: str) -> str:
+        """An earlier entry, for an image that is now spelled otherwise."""
+        return self.entry(record | {"image": image}) or entry
 
     @abstractmethod
     def entry(self, record: Record) -> str | None:
@@ -71,10 +80,18 @@ class ImageFolder(JsonLines):
             if not Path(os.path.abspath(image)).is_relative_to(self.folder):
                 raise DataError(f"a metadata file must be in a folder above {image}")
 
+    def name_of(self, image: str) -> str:
+        return Path(os.path.relpath(image, self.folder)).as_posix()
+
+    def renamed(self, entry: str, record: Record, image: str) -> str:
+        if (name := self.name_of(image)) == record["file_name"]:
+            return entry
+        return json_line(json.loads(entry) | {"file_name": name}) + "\n"
+
     def entry(self, record: Record) -> str | None:
         if "error" in record:
             return None
-        name = Path(os.path.relpath(record["image"], self.folder)).as_posix()
+        name = self.name_of(record["image"])
         rest = {key: record[key] for key in ("score", "status")}
         return super().entry({"file_name": name, "text": record["caption"], **rest})
 
@@ -108,9 +125,7 @@ class CocoResults(JsonLines):
 
     def read(self, lines: Iterable[str]) -> Iterator[tuple[str, Record]]:
         entries = ("" if line.strip() in "[]" else line.lstrip(",") for line in lines)
-        for entry, record in super().read(entries):
-            self.check([record["image"]])
-            yield entry, record
+        return super().read(entries)
 
 
 class Csv(RecordFormat):
@@ -141,8 +156,9 @@ class Csv(RecordFormat):
                 raise Unfamiliar(1)
             for cells in filter(any, reader):
                 record: Record = dict(zip(self.columns, cells, strict=True))
-                record["score"] = float(record["score"] or 0)
-                entry = _csv_line(record.values())
+                score = float(record["score"] or 0)
+                entry = _csv_line((record | {"score": record["score"] and score}).values())
+                record["score"] = score
                 if record["caption"][:1] == "'" and _FORMULA.match(record["caption"][1:]):
                     record["caption"] = record["caption"][1:]
                 del record["error" if record["caption"] else "caption"]
@@ -161,9 +177,8 @@ class Csv(RecordFormat):
 
 
 def json_line(record: Record) -> str:
-    # JSON allows these raw, but many readers split lines at them.
-    breaks = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
-    return json.dumps(record, ensure_ascii=False).translate(breaks)
+    # JSON allows U+009B and U+2028 raw, but terminals obey one, and readers split at the other.
+    return harmless(json.dumps(record, ensure_ascii=False), json.dumps)
 
 
 def _csv_line(cells: Iterable[Any]) -> str:

@@ -25,9 +25,14 @@ messages = Console(stderr=True, highlight=False)
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+def harmless(text: str, escape: Callable[[str], str] = ascii) -> str:
+    """With an escape in the place of each character that a terminal would obey."""
+    return _CONTROLS.sub(lambda found: escape(found[0])[1:-1], text)
+
+
 def plain(text: str, style: str = "") -> Text:
     """Users' text with no markup read into it, and nothing that a terminal would obey."""
-    return Text(_CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text), style=style)
+    return Text(harmless(text), style=style)
 
 
 def say(text: str, style: str = "") -> None:

@@ -4,9 +4,11 @@ import json
 import shutil
 from pathlib import Path
 
+import datasets
+import numpy as np
 import pytest
 
-from tests.samples import shape
+from tests.samples import random_model, shape
 from vlkit import Captioner, Resolver
 
 OUT = Path("out")
@@ -146,6 +148,39 @@ def test_a_resumed_page_is_the_unbroken_one(caption):
     cut(OUT, 2)
     assert caption("album", "-o", OUT, "--html", page, "--resume").code == 0
     assert page.read_text("utf-8") == whole
+
+
+def test_a_changed_row_of_a_data_set_is_done_again(caption, album, tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+
+    def save(*names):
+        cells = [{"bytes": (album / f"{name}.png").read_bytes(), "path": None} for name in names]
+        rows = datasets.Dataset.from_dict({"photo": cells})
+        rows.cast_column("photo", datasets.Image()).save_to_disk("saved")
+
+    save("a", "b")
+    caption("--dataset", "saved", "-o", OUT)
+    save("c", "b")
+    assert_resumes_as_unbroken(caption, "--dataset", "saved")
+
+
+def test_feature_files_resume_only_while_they_are_the_same(vlkit, album):
+    def save(name, value):
+        boxes, size = np.array([[0, 0, 5, 5]], "f"), {"image_w": 9, "image_h": 9}
+        np.savez(album / name, features=np.full((1, 10), value, "f"), boxes=boxes, **size)
+
+    model = random_model()
+    model = type(model)(model.config.model_copy(update={"embedding_size": 10}), model.vocabulary)
+    model.save(Path("model"))
+    for number in range(3):
+        save(f"{number}.npz", number + 1)
+    arguments = "caption", "album", "--model", "model"
+    vlkit(*arguments, "-o", OUT)
+    cut(OUT, 1)
+    assert_resumes_as_unbroken(vlkit, *arguments)
+    assert OUT.read_text().count('"caption"') == 3
+    save("0.npz", 9)
+    assert "the features differed" in refusal(vlkit, *arguments)
 
 
 def test_rows_of_unknown_origin_are_refused(caption, resolve, write_chats):

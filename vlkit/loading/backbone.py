@@ -7,7 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from vlkit.errors import ModelError
-from vlkit.loading.hub import fetch, loading, pin, revision_of
+from vlkit.loading.hub import (
+    NO_KERNELS,
+    fetch,
+    loading,
+    loading_quietly,
+    pin,
+    require_safetensors,
+    revision_of,
+    split_revision,
+)
 from vlkit.settings import Settings
 
 DEFAULT_BACKBONE = "google/siglip2-base-patch16-224"
@@ -20,7 +29,7 @@ class BackboneName(Settings):
     revision: str | None = None
 
     def fetch(self) -> "Backbone":
-        return Backbone(self.name, fetch(self.name, self.revision))
+        return Backbone(split_revision(self.name)[0], fetch(self.name, self.revision))
 
 
 @dataclass(frozen=True)
@@ -53,10 +62,22 @@ class Backbone:
         return BackboneName(name=name, revision=revision)
 
     def open_clip_model(self) -> Any:
-        if not any(self.folder.glob("*.safetensors")):
-            raise ModelError(f"'{self.name}' has no safetensors weights")
+        require_safetensors(self.folder)
         try:
             import open_clip
         except ImportError as error:
             raise ModelError(f"'{self.name}' needs vlkit's `open-clip` extra") from error
-        return open_clip.create_model(f"local-dir:{self.folder}").eval().requires_grad_(False)
+        with loading_quietly(self.name):
+            model = open_clip.create_model(f"local-dir:{self.folder}", **self._without_kernels())
+        return model.eval().requires_grad_(False)
+
+    def _without_kernels(self) -> dict[str, Any]:
+        """Options for open_clip, which builds some text towers from a config of transformers."""
+        config = json.loads((self.folder / "open_clip_config.json").read_bytes())
+        text = config["model_cfg"].get("text_cfg", {})
+        if not text.get("hf_model_name"):
+            return {}
+        own = (text.get("hf_model_config") or {}).items()
+        fields = {name: value for name, value in own if "_implementation" not in name}
+        fields |= {f"_{name}": value for name, value in NO_KERNELS.items()}
+        return {"text_cfg": text | {"hf_model_config": fields, "hf_model_pretrained": False}}

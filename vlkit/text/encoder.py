@@ -11,7 +11,7 @@ from cachetools import LRUCache
 from torch import Tensor, nn
 
 from vlkit.loading.backbone import Backbone
-from vlkit.loading.hub import load_weights, loading_quietly
+from vlkit.loading.hub import load_tokenizer, load_weights, loading_quietly
 from vlkit.runtime.attention import attention_for
 from vlkit.runtime.hardware import has_fast_bfloat16, repeatable_dtype
 from vlkit.runtime.packing import ACTIVATIONS, FrozenLinear, pack_linears
@@ -87,7 +87,7 @@ class TextEncoder:
         if not is_clip:
             _trim_siglip(model.encoder.layers, both.text_config.hidden_act)
         pack_linears(model)
-        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        tokenizer = load_tokenizer(folder)
 
         def embed(texts: list[str]) -> Tensor:
             ids = tokenizer(

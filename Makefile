@@ -1,6 +1,14 @@
-PYTHON ?= python3
 VENV ?= .venv
+# On Windows, run make from a POSIX shell such as Git Bash.
+ifeq ($(OS),Windows_NT)
+PYTHON ?= python
+BIN := $(VENV)/Scripts
+VENV_PYTHON := $(BIN)/python.exe
+else
+PYTHON ?= python3
 BIN := $(VENV)/bin
+VENV_PYTHON := $(BIN)/python
+endif
 
 .PHONY: demo test lint
 
@@ -17,13 +25,13 @@ lint: $(VENV)/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(BIN)/python:
+$(VENV_PYTHON):
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "vlkit needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
 # TORCH_INDEX names another source of torch, such as PyTorch's CPU-only builds. torchvision is
 # installed with it each time, because it only works with the torch that it was built for.
-$(VENV)/.torch: | $(BIN)/python
+$(VENV)/.torch: | $(VENV_PYTHON)
 	$(BIN)/pip install torch torchvision $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX))
 	@touch $@
 

@@ -45,6 +45,7 @@ def read_forest(crdg):
     return torch.cat(states)[path], [tree.ids[place] for place in path]
 
 
+@pytest.mark.parametrize("dtype, tolerance", [(torch.float32, 2e-4), (torch.bfloat16, 0.2)])
 @pytest.mark.parametrize(
     "family, options",
     [
@@ -54,8 +55,10 @@ def read_forest(crdg):
         ("Qwen3", {"num_key_value_heads": 1}),
     ],
 )
-def test_a_frozen_model_gives_a_branch_its_plain_states(family, options, tmp_path, monkeypatch):
-    monkeypatch.setattr(crdg_module, "repeatable_dtype", lambda device: torch.float32)
+def test_a_frozen_model_gives_a_branch_its_plain_states(
+    family, options, dtype, tolerance, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(crdg_module, "repeatable_dtype", lambda device: dtype)
     sizes = TINY | options | {"vocab_size": save_tokenizer(tmp_path), "num_hidden_layers": 3}
     torch.manual_seed(0)
     config = getattr(transformers, f"{family}Config")(**sizes)
@@ -69,7 +72,9 @@ def test_a_frozen_model_gives_a_branch_its_plain_states(family, options, tmp_pat
     states, ids = read_forest(crdg)
     plain = model.base_model(torch.tensor([ids]), output_hidden_states=True)
     expected = torch.stack([plain.hidden_states[2][0], plain.last_hidden_state[0]], dim=1)
-    torch.testing.assert_close(states, expected, atol=2e-4, rtol=0)
+    torch.testing.assert_close(states, expected, atol=tolerance, rtol=0)
+    if crdg.llama and dtype == torch.bfloat16:  # the mean is a finer check than the worst case
+        assert 1e-4 < (states - expected).norm() / expected.norm() < 0.02
 
 
 @in_bfloat16

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from vlkit.errors import DataError, explain
+from vlkit.runtime import onednn
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
@@ -23,7 +24,9 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     """True only where bfloat16 is native: emulating it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return (
+        device.type == "cpu" and bool(_cpu_has("avx512_bf16")) and onednn.can_pack(torch.bfloat16)
+    )
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:
@@ -35,8 +38,13 @@ def repeatable_dtype(device: torch.device) -> torch.dtype:
 
     That is only known of AVX-512's bfloat16, and not of AMX or GPUs. In float32 it hardly matters.
     """
-    is_known = device.type == "cpu" and not torch.cpu._is_amx_tile_supported()
+    is_known = device.type == "cpu" and _cpu_has("amx_tile") is False
     return fastest_dtype(device) if is_known else torch.float32
+
+
+def _cpu_has(feature: str) -> bool | None:
+    """None if this torch lacks the private function that tells."""
+    return getattr(torch.cpu, f"_is_{feature}_supported", lambda: None)()
 
 
 def like_lengths(lengths: Tensor, device: torch.device) -> tuple[Tensor, ...]:

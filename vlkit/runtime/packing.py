@@ -10,7 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vlkit.runtime.hardware import has_fast_bfloat16
+from vlkit.runtime import onednn
+from vlkit.runtime.hardware import fastest_dtype
 
 # By their names in transformers: oneDNN's name and variant, and the plain function.
 ACTIVATIONS: dict[str, tuple[str, str, Callable[[Tensor], Tensor]]] = {
@@ -30,7 +31,7 @@ class FrozenLinear(nn.Module):
         self.offset = None if bias is None else bias.detach().to(weight.dtype, copy=True)
         self.matrix = weight.detach()
         if self.is_packed:
-            self.matrix = torch.ops.mkldnn._reorder_linear_weight(self.matrix)
+            self.matrix = onednn.pack(self.matrix)
 
     def forward(self, inputs: Tensor) -> Tensor:
         inputs, (name, variant, activate) = inputs.to(self.matrix.dtype), self.activation
@@ -38,8 +39,7 @@ class FrozenLinear(nn.Module):
             return activate(F.linear(inputs, self.matrix, self.offset))
         if inputs.numel() == inputs.shape[-1]:  # a row alone would be summed in another order
             return self.forward(torch.stack([inputs, inputs]))[0]
-        fused = name, list[float](), variant
-        return torch.ops.mkldnn._linear_pointwise(inputs, self.matrix, self.offset, *fused)
+        return onednn.linear(inputs, self.matrix, self.offset, name, variant)
 
 
 def pack_linears(model: nn.Module, dtype: torch.dtype | None = None) -> None:
@@ -51,6 +51,6 @@ def pack_linears(model: nn.Module, dtype: torch.dtype | None = None) -> None:
 
 
 def _can_pack(weight: Tensor) -> bool:
-    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    is_native = weight.dtype == torch.float32 or has_fast_bfloat16(weight.device)
-    return weight.is_cpu and is_x86 and is_native and torch.backends.mkldnn.is_available()
+    if weight.is_cpu and weight.dtype == torch.float32:
+        return onednn.can_pack(weight.dtype)
+    return weight.is_cpu and weight.dtype == fastest_dtype(weight.device)

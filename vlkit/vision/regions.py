@@ -1,5 +1,6 @@
 """What one pass over a batch of images yields."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
@@ -84,9 +85,16 @@ def grid_boxes(rows: int, columns: int) -> Tensor:
 def grid_cells(patches: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """Pool (images, size, rows, columns) patches into at most `count` cells, with their boxes."""
     rows, columns = (min(side, int(count**0.5)) for side in patches.shape[2:])
-    cells = torch.nn.functional.adaptive_avg_pool2d(patches.float(), (rows, columns))
+    cells = _pooled(_pooled(patches.float(), 2, rows), 3, columns)
     boxes = grid_boxes(rows, columns).to(patches.device).expand(len(patches), -1, -1)
     return cells.flatten(2).transpose(1, 2), boxes
+
+
+def _pooled(patches: Tensor, dim: int, count: int) -> Tensor:
+    """Adaptive average pooling, which Apple's GPUs only offer where `count` divides the side."""
+    side = patches.shape[dim]
+    edges = ((n * side // count, math.ceil((n + 1) * side / count)) for n in range(count))
+    return torch.stack([patches.narrow(dim, a, b - a).mean(dim) for a, b in edges], dim)
 
 
 def within(frame: Tensor, boxes: Tensor) -> Tensor:

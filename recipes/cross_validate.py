@@ -11,6 +11,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from vlkit.data.dialogue import Dialogue, Turn
 from vlkit.data.dialogue_files import read_dialogues
 from vlkit.metrics.image_text import text_similarity
 from vlkit.metrics.references import RETRIEVAL, ReferenceScores
+from vlkit.resolution.conversation import Conversation
 from vlkit.resolution.crdg.describer import Describer
 from vlkit.resolution.models import Models
 from vlkit.resolution.resolver import Resolver
@@ -44,14 +46,13 @@ SETTINGS = {"all nine": False, "reduced": True}
 
 def answer(models: Models, dialogue: Dialogue, turns: Iterable[Turn], plain: bool) -> list[Answer]:
     """Answer with the descriptions that `turns` hold, and the candidates of `dialogue`."""
-    answerer = models.answerer(dialogue, plain)
-    asked = [
-        (number, own, mention)
-        for number, (own, turn) in enumerate(zip(dialogue.turns, turns, strict=True))
-        for mention in turn.mentions or []
-    ]
-    answerer.prefetch((turn, mention) for _, turn, mention in asked)
-    return [Answer(**as_record(dialogue.id, answerer.answer(*one, None))) for one in asked]
+    asked = (
+        own.model_copy(update={"mentions": turn.mentions})
+        for own, turn in zip(dialogue.turns, turns, strict=True)
+    )
+    models = replace(models, linker=None) if plain else models
+    chat = Conversation.start(models, dialogue.images, dialogue.topic)
+    return [Answer(**as_record(dialogue.id, one)) for one in chat.stream(asked, described=True)]
 
 
 def describe(models: Models, dialogue: Dialogue, folder: Path, find: bool = False) -> list[Turn]:

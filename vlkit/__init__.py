@@ -8,13 +8,19 @@ if TYPE_CHECKING:
     from vlkit.captioning.captioner import Captioner as Captioner
     from vlkit.captioning.results import Caption as Caption
     from vlkit.captioning.results import Failure as Failure
+    from vlkit.data.dialogue import Dialogue as Dialogue
+    from vlkit.data.dialogue import Mention as Mention
+    from vlkit.data.dialogue import Turn as Turn
+    from vlkit.data.dialogue_files import read_dialogues as read_dialogues
     from vlkit.errors import DataError as DataError
     from vlkit.errors import ImageError as ImageError
     from vlkit.errors import ModelError as ModelError
     from vlkit.errors import VlkitError as VlkitError
     from vlkit.resolution.conversation import Conversation as Conversation
     from vlkit.resolution.resolver import Resolver as Resolver
+    from vlkit.resolution.results import Ranked as Ranked
     from vlkit.resolution.results import Resolution as Resolution
+    from vlkit.resolution.results import Status as Status
 
 __version__ = "0.5.0"
 
@@ -25,7 +31,9 @@ _HOMES = {
     "Failure": "captioning.results",
     "Resolver": "resolution.resolver",
     "Conversation": "resolution.conversation",
-    "Resolution": "resolution.results",
+    **dict.fromkeys(["Resolution", "Ranked", "Status"], "resolution.results"),
+    **dict.fromkeys(["Dialogue", "Turn", "Mention"], "data.dialogue"),
+    "read_dialogues": "data.dialogue_files",
     **dict.fromkeys(["VlkitError", "DataError", "ImageError", "ModelError"], "errors"),
 }
 __all__ = list(_HOMES)

@@ -56,7 +56,7 @@ class PlainResolver:
             eos_token_id=prompter.end,
             pad_token_id=prompter.end,
         )
-        texts = [prompter.decode(own) for own in written[:, ids.shape[1] :].tolist()]
+        texts = [prompter.text_of(own) for own in written[:, ids.shape[1] :].tolist()]
         tokens = self.tokenizer(texts, padding="max_length", max_length=64, return_tensors="pt")
         return self.tower(tokens.input_ids).pooler_output
 
@@ -93,7 +93,7 @@ def time_resolving(dialogues: list[Dialogue]) -> None:
     chat, times = resolver.conversation(dialogue.images, topic=dialogue.topic), []
     repeated = cycle(turn.model_copy(update={"round": None}) for turn in turns[:20])
     for skipped in (20, 960):
-        list(chat.extend(islice(repeated, skipped)))
+        chat.extend(islice(repeated, skipped))
         own = [seconds(lambda t=t: chat.add(t.speaker, t.text)) for t in islice(repeated, 20)]
         times.append(1e3 * statistics.mean(own))
     row("Turn 1,000 of a chat", "vlkit at turn 20", *times[::-1])

@@ -81,6 +81,57 @@ def test_live_chat_on_standard_input(resolve, dialogues, monkeypatch):
     assert result.records[6]["referents"] == ["new"]
 
 
+@pytest.fixture
+def live(resolve, dialogues, monkeypatch):
+    """Each line's records, and its error if it was refused."""
+
+    def run(*lines):
+        text = "\n".join(line if isinstance(line, str) else json.dumps(line) for line in lines)
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+        replies, own = [], []
+        for record in resolve("-", "--images", dialogues.parent, "--acknowledge").records:
+            if "done" in record:
+                replies, own = [*replies, record.get("error", own)], []
+            else:
+                own.append(record)
+        return replies
+
+    return run
+
+
+def turn(text, **keys):
+    return {"text": text, "mentions": [{"start": 0, "end": len(text)}], **keys}
+
+
+def test_named_conversations_know_nothing_of_each_other(live):
+    other = {"conversation": "other-user"}
+    ana = [turn("the box"), {"correct": {"turn": 0, "start": 0, "image": "blue"}}]
+    (alone,) = live(own := turn("the box", **other))
+    *_, first, anas, _, again = live(
+        *ana, {"remove_images": ["red"]}, own, turn("the box"), {"end": True, **other}, own
+    )
+    assert first == again == alone and alone[0]["dialogue"] == "other-user"
+    assert [anas[0][key] for key in ("dialogue", "turn", "referents")] == ["stdin", 1, ["blue"]]
+
+
+@pytest.mark.parametrize(
+    "line, cause",
+    [
+        (turn("it", chat_id=2), "'chat_id' has changed"),
+        (turn("it", chat_id=1, conversationId="b"), "'conversationId' has changed"),
+        (turn("it", conversation=None), "must be a text"),
+        (turn("it", chat_id=1, remove_images=["red"]), "a line each"),
+        ('{"remove_images": ["red"]} {"remove_images": ["blue"]}', "one JSON object"),
+        ({"remove_images": ["red"], "add_images": {"new": "missing.png"}}, "missing.png"),
+        ({"remove_images": ["red"], "correct": {"turn": 0, "start": 3, "image": "red"}}, "at 3"),
+    ],
+)
+def test_a_refused_line_changes_nothing(live, line, cause):
+    first, last = turn("the box", chat_id=1), turn("it", chat_id=1)
+    _, error, answers = live(first, line, last)
+    assert cause in error and answers == live(first, last)[1] and len(answers[0]["ranking"]) == 3
+
+
 def test_answers_are_scored_and_missing_dialogues_named(vlkit, resolve, dialogues, tmp_path):
     records = resolve(dialogues, "--method", "plain").records
     arguments = (
@@ -93,7 +144,15 @@ def test_answers_are_scored_and_missing_dialogues_named(vlkit, resolve, dialogue
     )
     (tmp_path / "p.jsonl").write_text("\n".join(map(json.dumps, records)))
     (scores,) = vlkit(*arguments, "--format", "json").records
-    assert scores["span_f1"] == 1 and scores["unanswered"] == 0 and 1 / 3 <= scores["mrr"] <= 1
+    assert scores["span_f1"] == 1 and scores["unanswered"] == 0
+    gold = [m.referents for chat in chats(3, length=6) for _, m in chat.labelled()]
+    ranks = [
+        1 + [entry["image"] for entry in record["ranking"]].index(referents[0])
+        for record, referents in zip(records, gold, strict=True)
+        if len(referents) == 1
+    ]
+    assert {*ranks} == {1, 2, 3}
+    assert scores["mrr"] == pytest.approx(sum(1 / rank for rank in ranks) / len(ranks), abs=1e-4)
     (tmp_path / "p.jsonl").write_text(json.dumps(records[0]))
     assert "chat-1, chat-2" in vlkit(*arguments).err
     assert "1 of 3 dialogues" in vlkit(*arguments, "--subset").err

@@ -5,7 +5,7 @@ import torch
 import transformers
 
 from benchmarks.random_models import TINY, save_tokenizer
-from vlkit.language.key_values import KeyValues
+from vlkit.language.key_values import GrowingCache
 from vlkit.language.token_tree import TokenTree
 from vlkit.resolution.config import CrdgConfig
 from vlkit.resolution.crdg import model as crdg_module
@@ -33,7 +33,7 @@ def some_ids(count):
 @torch.inference_mode()
 def read_forest(crdg):
     """The states of a trunk and a branch that passes share with others, and the ids of the two."""
-    tree, cache = TokenTree(some_ids(70), some_ids(1160)), KeyValues()
+    tree, cache = TokenTree(some_ids(70), some_ids(1160)), GrowingCache()
     branches = [tree.fork(30), tree.fork(1144, trunk=1), tree.fork(140, trunk=1), tree.fork(70)]
     states = []
     for lengths in [(9, 11, 14, 30), (3, 1, 2, 1), (0, 1, 0, 0)]:
@@ -74,7 +74,7 @@ def test_a_frozen_model_gives_a_branch_its_plain_states(family, options, tmp_pat
 
 @in_bfloat16
 def test_a_batch_changes_no_bit_of_a_tokens_states(resolver, threads):
-    crdg, cache = resolver.models.crdg, KeyValues()
+    crdg, cache = resolver.models.crdg, GrowingCache()
     states, ids = read_forest(crdg)
     with torch.inference_mode():
         ends = 1, 3, 50, 129, 530, 601, 1025, 1101, len(ids)

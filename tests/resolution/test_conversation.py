@@ -2,7 +2,6 @@
 
 import json
 import math
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,7 +15,6 @@ from vlkit.data.dialogue import Dialogue, Mention, Turn
 from vlkit.data.dialogue_files import read_dialogues
 from vlkit.data.transcript import parse_transcript
 from vlkit.resolution.answering import Answerer
-from vlkit.resolution.memory.entities import MAX_ENTITIES
 
 IMAGES = {path.stem: path for path in sorted(PHOTOS.iterdir())}
 SCRIPT = ["look at the cat", "oh I love that one", "I prefer the rocket", "it is so tall"]
@@ -81,11 +79,11 @@ def test_unmarked_turns_inform_marked_ones(resolver, partial):
 
 
 def test_a_remark_on_an_image_is_no_new_antecedent(resolver):
-    answerer = resolver.models.answerer(Dialogue(turns=[], images=IMAGES))
-    turn = Turn(text="the coffee is my rocket fuel, I need it")
     coffee = Mention(start=0, end=10, description="the coffee")
     it = Mention(start=37, end=39, description="the rocket fuel")
-    assert [answerer.answer(0, turn, m, None).referents for m in (coffee, it)] == [["coffee"]] * 2
+    turn = Turn(text="the coffee is my rocket fuel, I need it", mentions=[coffee, it])
+    answers = resolver.resolve(Dialogue(turns=[turn], images=IMAGES), described=True)
+    assert [answer.referents for answer in answers] == [["coffee"]] * 2
 
 
 def test_not_and_other_never_return_the_same_one(resolver):
@@ -229,7 +227,7 @@ def test_state_stays_bounded_in_a_long_chat_with_many_candidates(tiny_resolver):
     *_, last = chat.extend(chats(1, length=150)[0].turns)
     assert len(last.ranking) == 300 and last.turn > 140
     assert len(chat._describer.block.lines) <= 7
-    assert max(map(len, chat._answerer.memory.groupings)) <= MAX_ENTITIES
+    assert max(map(len, chat.timeline.answerer.memory.groupings.each)) <= 32
 
 
 def test_a_real_game_that_was_not_trained_on_is_mostly_right(resolver, data):
@@ -248,17 +246,6 @@ def test_a_conversation_in_format_1_still_opens_whole(resolver):
     chat = resolver.restore(Path(__file__).with_name("conversation_v1.json"))
     answer = whole(chat, "the tall one")
     assert (chat.images, answer.turn, answer.referents) == (["cat", "coffee"], 1, ["coffee"])
-
-
-def test_a_resolver_in_format_1_still_opens_whole(resolver, tmp_path):
-    for name in ("crdg.safetensors", "linker.safetensors"):
-        shutil.copy(resolver.folder / name, tmp_path)
-    shutil.copy(Path(__file__).with_name("config_v1.json"), tmp_path / "config.json")
-    old = Resolver.from_pretrained(tmp_path)
-    assert (
-        resolver.models.config.crdg.short_questions and not old.models.config.crdg.short_questions
-    )
-    assert whole(old.conversation(PHOTOS), "the striped one").referents == ["cat"]
 
 
 def test_with_no_topic_the_noun_comes_from_the_images(resolver):

@@ -140,6 +140,7 @@ def test_three_processes_with_uneven_shares_match_one(backbone, tmp_path, vlkit)
 
 def test_the_crdg_trains_alike_on_two_processes(backbone, language_model, tmp_path, vlkit):
     fields = tiny_resolver_fields(backbone, language_model) | {"validation_share": 0.3}
+    fields["linking"] = {"epochs": 80}
     (tmp_path / "r.json").write_text(json.dumps(fields))
     (tmp_path / "d.jsonl").write_text("\n".join(chat.model_dump_json() for chat in chats(4)))
     arguments = (
@@ -160,8 +161,15 @@ def test_the_crdg_trains_alike_on_two_processes(backbone, language_model, tmp_pa
         [float(line.split()[-1]) for line in log.splitlines() if "score" in line] for log in logs
     )
     assert one[1] > one[0] and two == pytest.approx(one, rel=0.02)  # only dropout differs
-    chat = Resolver.from_pretrained(tmp_path / "two").conversation({"red": shape("red")})
-    assert chat.add("A", "the red box", mentions=[(0, 11)])[0].ranking == [("red", 1.0)]
+    # The tiny backbone knows no colours, so only the linker can say what "it" is.
+    images = {colour: shape(colour) for colour in ("red", "green", "blue")}
+    resolver = Resolver.from_pretrained(tmp_path / "two")
+    for colour in images:
+        chat = resolver.conversation(images)
+        chat.correct(*chat.add("A", "the box", mentions=[(0, 7)]), colour)
+        it = {"text": "it is nice", "mentions": [{"start": 0, "end": 2, "description": "the box"}]}
+        (answer,) = chat.stream([it], described=True)
+        assert answer.referents == [colour] and len(answer.ranking) == 3
 
 
 def test_an_existing_run_is_never_overwritten_by_accident(backbone, shapes, tmp_path):

@@ -1,7 +1,9 @@
-"""`vlkit resolve -`: a chat on standard input, answered a line at a time."""
+"""`vlkit resolve -`: chats on standard input, answered a line at a time."""
 
+import re
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ from pydantic import ValidationError
 
 from vlkit.cli.output.record_formats import Record
 from vlkit.cli.output.terminal import Tally
-from vlkit.data.dialogue import Dialogue, Turn
+from vlkit.data.dialogue import Dialogue
 from vlkit.data.text_files import parse_json
 from vlkit.data.transcript import parse_line
 from vlkit.errors import DataError, VlkitError, explain
@@ -19,6 +21,8 @@ from vlkit.resolution.results import Resolution, as_record
 from vlkit.settings import Settings
 
 _NAME = "stdin"
+# A turn's unknown keys are passed over, but these tell whose chat it is.
+_LABEL = re.compile(r"(conv(ersation)?|dialog(ue)?|chat|session)[-_]?(id)?", re.IGNORECASE)
 
 
 class _Correction(Settings):
@@ -31,6 +35,59 @@ class _Command(Settings):
     add_images: dict[str, Path] = {}
     remove_images: list[str] = []
     correct: _Correction | None = None
+    end: bool = False
+
+
+@dataclass
+class _Chat:
+    conversation: Conversation
+    labels: dict[str, Any] | None = None  # those of its first turn
+
+    def hear(self, fields: dict[str, Any]) -> list[Resolution]:
+        commands = sorted(fields.keys() & _Command.model_fields.keys())
+        # Any other "end" is the log's own, such as a time.
+        if commands := [key for key in commands if key != "end" or fields[key] is True]:
+            raise DataError(f"a turn and '{commands[0]}' need a line each")
+        labels = {key: value for key, value in fields.items() if _LABEL.fullmatch(key)}
+        first = labels if self.labels is None else self.labels
+        if changed := [key for key in first | labels if first.get(key) != labels.get(key)]:
+            raise DataError(f"'{changed[0]}' has changed; name separate chats with 'conversation'")
+        if not self.conversation.images:
+            raise DataError("there are no candidates; name some with --images or add_images")
+        answers = self.conversation.extend([fields])
+        self.labels = labels
+        return answers
+
+    def obey(self, command: _Command) -> list[Resolution]:
+        chat, fix = self.conversation, command.correct
+        with chat.all_or_nothing():
+            if command.remove_images:
+                chat.remove_images(*command.remove_images)
+            if command.add_images:
+                chat.add_images(command.add_images)
+            return [chat.correct_at(fix.turn, fix.start, fix.image)] if fix else []
+
+
+class _Chats:
+    """By name. Each starts as a copy of `blank`."""
+
+    def __init__(self, resolver: Resolver, blank: Conversation) -> None:
+        self.resolver, self.blank = resolver, blank
+        self.open: dict[str, _Chat] = {}
+
+    def handle(self, fields: dict[str, Any]) -> list[Record]:
+        if "turns" in fields:
+            dialogue = Dialogue.model_validate(fields)
+            return [as_record(dialogue.id, answer) for answer in self.resolver.resolve(dialogue)]
+        if type(name := fields.pop("conversation", _NAME)) not in (str, int):
+            raise DataError("'conversation' must be a text or a whole number")
+        chat = self.open.get(name := str(name)) or _Chat(self.blank.copy())
+        command = None if "text" in fields else _Command.model_validate(fields)
+        answers = chat.obey(command) if command else chat.hear(fields)
+        self.open[name] = chat
+        if command and command.end:
+            del self.open[name]
+        return [as_record(name, answer) for answer in answers]
 
 
 def serve(
@@ -40,29 +97,12 @@ def serve(
     acknowledge: bool,
     tally: Tally,
 ) -> None:
-    answered: dict[tuple[int, int], Resolution] = {}
-
-    def handle(value: Any) -> list[Record]:
-        if isinstance(value, dict) and "turns" in value:
-            dialogue = Dialogue.model_validate(value)
-            return [as_record(dialogue.id, answer) for answer in resolver.resolve(dialogue)]
-        if isinstance(value, Turn) or "text" in value:
-            if not chat.images:
-                raise DataError("there are no candidates; name some with --images or add_images")
-            answers = list(chat.extend([Turn.model_validate(value)]))
-        else:
-            answers = _obey(_Command.model_validate(value), chat, answered)
-        answered.update(((answer.turn, answer.start), answer) for answer in answers)
-        return [as_record(_NAME, answer) for answer in answers]
-
+    chats = _Chats(resolver, chat)
     for number, raw in enumerate(sys.stdin.buffer, 1):
         reply: Record = {"done": number}
         try:
             line = raw.decode("utf-8-sig").strip()
-            if line.startswith("{"):
-                records = handle(next(parse_json(line, _NAME, number))[1])
-            else:
-                records = handle(parse_line(line, _NAME, number)) if line else []
+            records = chats.handle(_fields(line, number)) if line else []
             tally.done += 1
         except (VlkitError, ValidationError, UnicodeDecodeError) as error:
             records, place = [], f"{_NAME}:{number}: "
@@ -72,15 +112,10 @@ def serve(
             write(record)
 
 
-def _obey(
-    command: _Command, chat: Conversation, answered: dict[tuple[int, int], Resolution]
-) -> list[Resolution]:
-    if command.remove_images:
-        chat.remove_images(*command.remove_images)
-    if command.add_images:
-        chat.add_images(command.add_images)
-    if (fix := command.correct) is None:
-        return []
-    if (fix.turn, fix.start) not in answered:
-        raise DataError(f"turn {fix.turn} has no mention that starts at {fix.start}")
-    return [chat.correct(answered[fix.turn, fix.start], fix.image)]
+def _fields(line: str, number: int) -> dict[str, Any]:
+    if not line.startswith("{"):
+        return dict(parse_line(line, _NAME, number))
+    (_, fields), *more = parse_json(line, _NAME, number)
+    if more:
+        raise DataError("a line holds one JSON object")
+    return fields

@@ -28,7 +28,7 @@ class _Layer(DynamicLayer):
         self.stores[0][:, :, places], self.stores[1][:, :, places] = keys, values
 
 
-class KeyValues(Cache):
+class GrowingCache(Cache):
     def __init__(self) -> None:
         super().__init__(layer_class_to_replicate=_Layer)
 

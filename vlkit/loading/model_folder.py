@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 
 from vlkit.errors import DataError, ModelError
 from vlkit.loading.hub import fetch, loading
+from vlkit.loading.upgrades import upgraded_config, upgraded_weights
 from vlkit.settings import Settings
 from vlkit.storage import atomic
 
-FORMAT_VERSION = 5  # only adds to the earlier ones, which therefore open as they are
+FORMAT_VERSION = 6  # `upgrades.py` brings earlier ones up to it
 BUNDLED = Path(__file__).parents[1] / "pretrained"
 
 Config = TypeVar("Config", bound=Settings)
@@ -41,7 +42,15 @@ def read_config(folder: Path, kind: str, config_class: type[Config]) -> Config:
                 f"{folder} has model format {version}, and this vlkit reads up to "
                 f"{FORMAT_VERSION}: upgrade vlkit"
             )
-        return config_class.model_validate(fields)
+        return config_class.model_validate(upgraded_config(kind, version, fields))
+
+
+def read_weights(folder: Path, name: str) -> dict[str, torch.Tensor]:
+    """One of a model's files, as the present format has it."""
+    header = _read(folder)
+    with loading(folder):
+        kind, version = header["vlkit"], header["format_version"]
+        return upgraded_weights(kind, version, name, lambda: load_file(folder / name))
 
 
 def write_config(folder: Path, kind: str, config: Settings) -> None:

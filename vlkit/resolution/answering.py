@@ -3,30 +3,33 @@
 import math
 from collections import deque
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, softmax
 
 from vlkit.data.dialogue import Mention, Turn
+from vlkit.resolution.arrays import Array, Flags
 from vlkit.resolution.config import ResolverConfig
 from vlkit.resolution.matching.candidates import Candidates
+from vlkit.resolution.matching.evidence import Evidence
 from vlkit.resolution.matching.nouns import Nouns
-from vlkit.resolution.matching.observation import Array, Flags, Observation
 from vlkit.resolution.matching.plurals import choose_several
 from vlkit.resolution.matching.queries import Embed, Queries
+from vlkit.resolution.matching.sources import sources_for
 from vlkit.resolution.matching.wording import Wording, read_wording, with_noun, wording_of
-from vlkit.resolution.memory.entities import EntityMemory
+from vlkit.resolution.memory.entity_memory import EntityMemory
 from vlkit.resolution.memory.linker import Linker
+from vlkit.resolution.memory.observation import Observation
 from vlkit.resolution.results import Ranked, Resolution, Status
-from vlkit.text.english import content_words
+from vlkit.text.english import content_words, head_noun
 
 _RECENT = 6
 _THEY = (["they"], ["them"], ["their"])
 _HEARD = 40  # mentions; more than the CRDG's window holds
 _REMARK = 200  # characters from the start of a mention, in which a message is still about it
-_PLURAL_REST = 0.02  # the share left to the images that a plural does not take
 
 
 class _Heard(NamedTuple):
@@ -42,13 +45,12 @@ class Answerer:
         self,
         config: ResolverConfig,
         linker: Linker | None,
-        embed: Embed,
-        candidates: Candidates,
-        topic: str | None,
         nouns: Nouns,
+        embed: Embed,
+        topic: str | None,
     ) -> None:
-        self.config, self.candidates = config, candidates
-        self.queries = Queries(embed, config.memory, topic)
+        self.config, self.candidates, self.turns = config, Candidates(), 0
+        self.queries = Queries(embed, config.memory, head_noun(topic or ""))
         self.nouns = None if self.queries.noun else nouns
         self.named = 0, 0  # how many images had come, and were left, when the noun was chosen
         self.memory = EntityMemory(linker, config.memory) if linker else None
@@ -57,20 +59,44 @@ class Answerer:
         self.heard: deque[_Heard] = deque(maxlen=_HEARD)
         self.corrected: dict[frozenset[str], int] = {}
 
-    def prefetch(self, described: Iterable[tuple[Turn, Mention]]) -> None:
+    def copy(self) -> Self:
+        """A state that later turns leave as it is. All that never changes in place is shared."""
+        twin = copy(self)
+        twin.candidates, twin.memory = self.candidates.copy(), copy(self.memory)
+        twin.recent, twin.heard = self.recent.copy(), self.heard.copy()
+        twin.corrected = self.corrected.copy()
+        return twin
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence(sources_for(self.queries, is_plain=not self.memory), self.candidates)
+
+    def prefetch(self, turns: Iterable[Turn]) -> None:
         """Embed many mentions' texts in one batch."""
         self._name_images()
         self.queries.prefetch(
             (read_wording(turn, mention, self.queries.noun), mention.description or "")
-            for turn, mention in (described if self.memory else [])
+            for turn in (turns if self.memory else [])
+            for mention in turn.mentions or []
         )
 
     def _name_images(self) -> None:
         """With no topic, the noun comes from the images, and changes as they do."""
         slots = self.candidates.slots
-        if self.nouns and self.named != (now := (len(self.candidates.names), len(slots))):
+        if self.nouns and self.named != (now := (len(self.candidates.pictures), len(slots))):
             images = self.candidates.embeddings[sorted(slots.values())]
-            self.queries.noun, self.named = self.nouns.shared_by(images), now
+            noun = self.nouns.shared_by(images, self.config.memory.noun_share)
+            self.queries, self.named = replace(self.queries, noun=noun), now
+
+    def answer_turn(self, turn: Turn) -> list[Resolution]:
+        """Its mentions are as `history.Said` holds them."""
+        answers = []
+        for mention in turn.mentions or []:
+            pinned = self.candidates.slot_of(mention.referents[0]) if mention.referents else None
+            answer = self.answer(self.turns, turn, mention, pinned)
+            answers += [] if mention.silent else [answer]
+        self.turns += 1
+        return answers
 
     def answer(self, number: int, turn: Turn, mention: Mention, pinned: int | None) -> Resolution:
         """`mention` carries the CRDG's description, and `pinned` a user's correction."""
@@ -92,16 +118,16 @@ class Answerer:
             self.heard.append(_Heard(seen.wording, slots, remark))
             self.previous = seen
         else:
-            text = self.queries.plain(with_noun(description, self.queries.noun))
-            scores = self.config.memory.scale * (self.candidates.embeddings @ text).astype(float)
+            scores = self.evidence.score_one(self.evidence.read(wording, description))
             if pinned is not None:
                 scores[pinned] = scores.max() + 100
             probabilities = softmax(np.where(in_play, scores, -np.inf))
             slots, status = self._judge(probabilities, description)
         self.recent.appendleft([] if status == "no_match" else slots)
 
-        names, playing = self.candidates.names, np.flatnonzero(in_play)
+        pictures, playing = self.candidates.pictures, np.flatnonzero(in_play)
         order = playing[np.argsort(-probabilities[playing], stable=True)]
+        names = [pictures[slot].name for slot in order.tolist()]
         return Resolution(
             turn=number,
             start=mention.start,
@@ -109,8 +135,8 @@ class Answerer:
             mention=turn.words_at(mention),
             description=with_noun(description, self.queries.noun),
             status=status,
-            referents=[names[slot] for slot in slots] if status != "no_match" else [],
-            ranking=list(map(Ranked, map(names.__getitem__, order), probabilities[order].tolist())),
+            referents=[pictures[slot].name for slot in slots] if status != "no_match" else [],
+            ranking=list(map(Ranked, names, probabilities[order].tolist())),
         )
 
     def _observe(
@@ -128,16 +154,9 @@ class Answerer:
             known = self.corrected.get(wording.content)
             pinned = known if known is not None and in_play[known] else None
         wording = self._completed(wording, description)
-        return Observation(
-            number=self.previous.number + 1 if self.previous else 0,
-            turn=number,
-            speaker=turn.speaker,
-            round=turn.round,
-            wording=wording,
-            gist=self.queries.gist(wording),
-            query=self.queries.query(wording, description),
-            in_play=in_play,
-            pinned=pinned,
+        clues = self.evidence.read(wording, description)
+        return Observation.after(
+            self.previous, number, turn, wording, self.queries, clues, in_play, pinned
         )
 
     def _completed(self, wording: Wording, description: str) -> Wording:
@@ -168,7 +187,7 @@ class Answerer:
     def _with_memory(
         self, memory: EntityMemory, seen: Observation, description: str
     ) -> tuple[Array, list[int], Status]:
-        images, wording = self.candidates.embeddings, seen.wording
+        evidence, wording = self.evidence, seen.wording
         allowed = seen.in_play.copy()
         if seen.pinned is not None:
             allowed[:] = np.arange(len(allowed)) == seen.pinned
@@ -177,13 +196,14 @@ class Answerer:
         if not allowed.any():
             return seen.in_play / seen.in_play.sum(), [], "no_match"
         if wording.is_plural and seen.pinned is None:
-            scores = (images @ seen.query).astype(float)
+            scores = evidence.score_one(seen.clues)
             slots, settled = choose_several(wording, scores, allowed, self.recent)
-            shares = _PLURAL_REST * softmax(np.where(allowed, scores, -np.inf))
-            shares[slots] += (1 - _PLURAL_REST) / len(slots)
+            rest = self.config.memory.plural_rest
+            shares = rest * softmax(np.where(allowed, scores, -np.inf))
+            shares[slots] += (1 - rest) / len(slots)
             return shares, slots, "resolved" if settled else "ambiguous"
 
-        probabilities = memory.observe(seen, self.previous, images, allowed)
+        probabilities = memory.observe(seen, self.previous, evidence, allowed)
         probabilities = probabilities**self.config.calibration.power
         probabilities /= probabilities.sum()
         best = int(probabilities.argmax())
@@ -208,13 +228,12 @@ class Answerer:
                 return self.recent[0] if self.recent else []
             if named.content in self.corrected:
                 return [self.corrected[named.content]]
-            gist, query = self.queries.gist(named), self.queries.query(named, named.wanted)
-            images = self.candidates.embeddings
+            evidence = self.evidence
+            clues = evidence.read(named, named.wanted)
             if named.is_plural:
-                return choose_several(named, (images @ query).astype(float), seen.in_play, [])[0]
-            other = replace(seen, wording=named, gist=gist, query=query)
-            belief = memory.observe(other, previous, images, seen.in_play, remember=False)
-            return [int(belief.argmax())]
+                return choose_several(named, evidence.score_one(clues), seen.in_play, [])[0]
+            other = replace(seen, wording=named, gist=self.queries.gist(named), clues=clues)
+            return [memory.look_up(other, previous, evidence)]
         # Said back in the same words, "the other red one" is that same other one.
         echoes = (
             previous and previous.wording.is_other and previous.wording.content & wording.content

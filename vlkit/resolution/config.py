@@ -1,8 +1,6 @@
 """What a resolver is made of."""
 
-from typing import Any
-
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from vlkit.loading.backbone import BackboneName
 from vlkit.settings import Settings
@@ -27,8 +25,14 @@ class MemorySettings(Settings):
     scale: float = Field(80.0, gt=0)  # from a cosine to a logit
     centring: float = Field(0.5, ge=0, le=1)  # share of an image's pull on any text taken off
     description_share: float = Field(0.2, ge=0, le=1)  # beside the mention's own words
+    lacking: float = Field(0.4, ge=0)  # weight, against an image, of what it is said to lack
+    in_play: float = 4.0  # an image's logit for being a candidate; people do name others at times
+    noun_share: float = Field(0.75, gt=0, le=1)  # of the images that a noun must suit to be a topic
+    plural_rest: float = Field(0.02, ge=0, lt=1)  # left to the images that a plural does not take
     # Pooling an entity's mentions.
     groupings: int = Field(64, ge=1)  # guesses at the links that are kept
+    entities: int = Field(32, ge=1)  # in each; the longest unmentioned goes first
+    members: int = Field(8, ge=3)  # an entity's mentions that the linker sees
     # Added to a new entity's logit. A wrong link costs more than a missed one, since it also
     # stops two look-alikes from pushing each other onto their own images.
     newness: float = 1.0
@@ -41,6 +45,10 @@ class MemorySettings(Settings):
     doubt: float = Field(0.001, gt=0, le=1)  # chance that two entities are one image after all
     # An entity with one mention is often a missed link, so it holds its image only this firmly.
     lone_claim: float = Field(0.3, ge=0, le=1)
+    # Logits for an image that leaves play being the entity talked of last, or the one before.
+    withdrawn: float = 8.0
+    withdrawn_earlier: float = 2.0
+    withdrawn_at_once: int = Field(3, ge=0)  # more images that leave together say nothing
 
 
 class Calibration(Settings):
@@ -55,8 +63,3 @@ class ResolverConfig(Settings):
     crdg: CrdgConfig = CrdgConfig()
     memory: MemorySettings = MemorySettings()
     calibration: Calibration = Calibration()
-
-    @field_validator("crdg", mode="before")
-    @classmethod
-    def _long_questions_before_format_5(cls, stored: Any) -> Any:
-        return {"short_questions": False} | stored if isinstance(stored, dict) else stored

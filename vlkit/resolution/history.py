@@ -3,7 +3,7 @@
 import base64
 import json
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, PlainSerializer, PlainValidator, ValidationError
@@ -11,24 +11,24 @@ from pydantic import Field, PlainSerializer, PlainValidator, ValidationError
 from vlkit.data.dialogue import Turn
 from vlkit.data.text_files import parse_json, read_text
 from vlkit.errors import DataError, explain
-from vlkit.resolution.matching.observation import Vector
+from vlkit.resolution.arrays import Vector
 from vlkit.settings import Settings
 from vlkit.storage import atomic_through_links
 
 FORMAT_VERSION = 1
 
 
-def _decode(value: Any) -> Vector:
+def _from_base64(value: Any) -> Vector:
     if isinstance(value, np.ndarray):
         return value
     return np.frombuffer(base64.b64decode(str(value), validate=True), "<f4")
 
 
-def _encode(vector: Vector) -> str:
+def _to_base64(vector: Vector) -> str:
     return base64.b64encode(vector.astype("<f4").tobytes()).decode()
 
 
-StoredVector = Annotated[Any, PlainValidator(_decode), PlainSerializer(_encode)]
+StoredVector = Annotated[Any, PlainValidator(_from_base64), PlainSerializer(_to_base64)]
 
 
 class ImagesAdded(Settings):
@@ -44,6 +44,20 @@ class ImagesRemoved(Settings):
 class Said(Settings):
     event: Literal["said"] = "said"
     turn: Turn  # its mentions hold the CRDG's descriptions, and a user's corrections as referents
+
+    def span_at(self, start: int, end: int | None) -> tuple[int, int] | None:
+        """The longest answered mention with that start, and with that end if one is given."""
+        spans = ((m.start, m.end) for m in self.turn.mentions or [] if not m.silent)
+        return max(
+            (own for own in spans if own[0] == start and end in (None, own[1])), default=None
+        )
+
+    def corrected(self, span: tuple[int, int], image: str) -> Self:
+        mentions = [
+            m.model_copy(update={"referents": [image]}) if (m.start, m.end) == span else m
+            for m in self.turn.mentions or []
+        ]
+        return type(self)(turn=self.turn.model_copy(update={"mentions": mentions}))
 
 
 Event = ImagesAdded | ImagesRemoved | Said

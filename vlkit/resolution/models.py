@@ -7,15 +7,12 @@ from pathlib import Path
 
 from torch import Tensor
 
-from vlkit.data.dialogue import Dialogue
 from vlkit.errors import ImageError
 from vlkit.loading.model_folder import write_config, write_weights
-from vlkit.resolution.answering import Answerer
+from vlkit.resolution.arrays import Vector
 from vlkit.resolution.config import KIND, ResolverConfig
 from vlkit.resolution.crdg.model import Crdg
-from vlkit.resolution.matching.candidates import Candidates
 from vlkit.resolution.matching.nouns import Nouns
-from vlkit.resolution.matching.observation import Vector
 from vlkit.resolution.memory.linker import LINKER_WEIGHTS, Linker
 from vlkit.text.encoder import TextEncoder
 from vlkit.vision.embeddings import EmbeddingSource
@@ -34,6 +31,10 @@ class Models:
     # Tokenizers keep settings between calls, and one pass already uses every core.
     lock: threading.Lock = field(default_factory=threading.Lock)
 
+    @property
+    def backbone_revision(self) -> str:
+        return self.text_encoder.backbone.revision
+
     def embed_images(
         self, images: Iterable[ImageSource], progress: Progress = lambda count: None
     ) -> list[Tensor | ImageError]:
@@ -50,14 +51,6 @@ class Models:
 
     def embed_texts(self, texts: Sequence[str]) -> Vector:
         return self.text_encoder(texts).numpy()
-
-    def answerer(self, dialogue: Dialogue, plain: bool = False) -> Answerer:
-        """The image side alone, for mentions whose descriptions are already at hand."""
-        candidates = Candidates()
-        candidates.add(self.embed_named(dialogue.images))
-        linker = None if plain else self.linker
-        topic = dialogue.topic
-        return Answerer(self.config, linker, self.embed_texts, candidates, topic, self.nouns)
 
     def save(self, folder: Path) -> None:
         assert self.linker is not None

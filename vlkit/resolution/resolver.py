@@ -45,11 +45,9 @@ class Resolver:
         linker = Linker().load(folder) if method == "memory" else None
         crdg = Crdg(config.crdg, hardware, torch.float32).load(folder).frozen()
         backbone = config.backbone.fetch()
-        encoders = (
-            TextEncoder.repeatable(backbone, hardware),
-            EmbeddingSource(backbone, hardware),
-        )
-        return cls(Models(config, crdg, linker, Nouns.load(folder), *encoders), folder)
+        texts = TextEncoder.repeatable(backbone, hardware)
+        images = EmbeddingSource(backbone, hardware)
+        return cls(Models(config, crdg, linker, Nouns.load(folder), texts, images), folder)
 
     def save_pretrained(self, folder: str | Path) -> None:
         """Write a folder that `from_pretrained` loads, and that can go on the Hub as it is."""
@@ -57,21 +55,19 @@ class Resolver:
 
     def conversation(self, images: Images = (), *, topic: str | None = None) -> Conversation:
         """Start a chat. `topic` says what kind of thing the images show, such as "dogs"."""
-        conversation = Conversation(self.models, History(backbone=self._backbone, topic=topic))
-        conversation.add_images(images)
-        return conversation
+        return Conversation.start(self.models, images, topic)
 
     def restore(self, path: str | Path) -> Conversation:
         """Go on with a chat that `Conversation.save` wrote."""
         history = History.load(Path(path))
-        if history.backbone != self._backbone:
+        if history.backbone != self.models.backbone_revision:
             raise DataError(f"{path} was saved with another backbone (revision {history.backbone})")
         return Conversation(self.models, history)
 
-    def resolve(self, dialogue: Dialogue) -> Iterator[Resolution]:
-        """Answer every mention of a whole dialogue, in order."""
-        return self.conversation(dialogue.images, topic=dialogue.topic).extend(dialogue.turns)
+    def resolve(self, dialogue: Dialogue, *, described: bool = False) -> Iterator[Resolution]:
+        """Answer every mention of a whole dialogue, in order.
 
-    @property
-    def _backbone(self) -> str:
-        return self.models.text_encoder.backbone.revision
+        With `described`, the mentions' own descriptions take the place of the CRDG's.
+        """
+        chat = self.conversation(dialogue.images, topic=dialogue.topic)
+        return chat.stream(dialogue.turns, described=described)

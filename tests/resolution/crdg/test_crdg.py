@@ -50,7 +50,7 @@ def test_packed_loss_equals_one_sequence_a_mention(crdg):
     trunk, expected = prompter.trunk(block), 0
     for line, places in list(zip(block.lines, trunk.places, strict=True))[block.known :]:
         for mention in line.turn.mentions:
-            answer = [*prompter.encode_words(mention.description), prompter.end]
+            answer = [*prompter.word_ids(mention.description), prompter.end]
             chat = trunk.ids[: places.stop + 1]
             ids = torch.tensor([chat + prompter.question(line.turn, mention) + answer])
             logits = crdg.model(ids).logits[0, -len(answer) - 1 : -1]
@@ -105,7 +105,7 @@ def test_a_question_tells_a_repeated_mention_from_its_twin(language_model):
 
     def questions(**config):
         prompter = load(language_model, **config).prompter
-        return [prompter.decode(prompter.question(turn, span)) for span in spans]
+        return [prompter.text_of(prompter.question(turn, span)) for span in spans]
 
     twins = ["> put >> it << =", "> the red one, not near >> it << ="]
     assert questions() == [*twins, "the red one ="]
@@ -158,7 +158,7 @@ def test_our_marks_and_special_tokens_stay_text(crdg):
     assert (
         crdg.prompter.tokenizer.eos_token_id not in line.ids and crdg.prompter.end not in line.ids
     )
-    assert not {">>", "<<"} & set(crdg.prompter.decode(line.ids).split())
+    assert not {">>", "<<"} & set(crdg.prompter.text_of(line.ids).split())
 
 
 @given(st.text(max_size=30))

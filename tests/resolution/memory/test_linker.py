@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests.samples import chats
 from vlkit.data.dialogue import Dialogue
 from vlkit.data.transcript import parse_transcript
 from vlkit.resolution.config import MemorySettings
@@ -26,3 +27,13 @@ def test_a_linker_in_format_3_scores_as_it_did():
     *_, (links, _) = link_examples(Dialogue(turns=turns), queries)
     logits = torch.cat(Linker().load(Path(__file__).with_name("linker_v3"))(links))
     assert logits.tolist() == pytest.approx([3.522, -1.749, 0.479], abs=1e-3)
+
+
+def test_the_linker_leaves_no_kernel_behind_for_each_number_of_entities(capfd):
+    """oneDNN's kernels fragment the heap: a chat of 2,800 turns then takes gigabytes."""
+    if not torch.backends.mkldnn.is_available():
+        pytest.skip("this torch has no oneDNN")
+    *_, (links, _) = link_examples(chats(1)[0], Queries(letter_counts, MemorySettings(), None))
+    with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON):
+        Linker().eval()(links)
+    assert ",exec," not in capfd.readouterr().out

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from vlkit.data.dialogue import Mention, Turn
+from vlkit.errors import DataError
 from vlkit.language.token_tree import TokenTree
 from vlkit.resolution.crdg.decoding import Branch, write
 from vlkit.resolution.crdg.drafts import Drafter
@@ -35,15 +36,12 @@ class _Reading:
     chat: tuple[Line, ...]  # its block, up to and with itself
     trunk: int  # the block's number in the tree
     tokens: range  # in that trunk, without its line break
+    fork: int  # where its mentions branch off
     mentions: list[Mention]
 
     @property
     def line(self) -> Line:
         return self.chat[-1]
-
-    @property
-    def end(self) -> int:
-        return self.tokens.stop + 1
 
 
 class Describer:
@@ -59,6 +57,20 @@ class Describer:
         """Take turns in as context without running the model."""
         for block in self._blocks(turns):
             self.block, self._cache = block, None
+
+    def go_back(self, block: Block) -> None:
+        """Forget the turns that came after `block` was the context."""
+        if block is not self.block:
+            self.block, self._cache = block, None
+
+    def accept(self, turns: Sequence[Turn]) -> Iterator[Turn]:
+        """Like `read`, for turns whose mentions are already described."""
+        self.skip(turns)
+        for turn in turns:
+            mentions = [m.model_copy(update={"referents": None}) for m in turn.mentions or []]
+            if bare := [turn.words_at(m) for m in mentions if m.description is None]:
+                raise DataError(f"the mention '{bare[0]}' has no description")
+            yield turn.model_copy(update={"mentions": mentions})
 
     def read(self, turns: Sequence[Turn]) -> Iterator[Turn]:
         """The turns with their mentions, found unless given, described and free of gold labels."""
@@ -81,21 +93,27 @@ class Describer:
     @torch.inference_mode()
     def _read(self, blocks: list[Block]) -> list[_Reading]:
         """Blocks share passes, since each one's last few tokens would cost whole passes alone."""
-        from vlkit.language.key_values import KeyValues
+        from vlkit.language.key_values import GrowingCache
 
         # Held aside while it changes, so that a failure cannot leave a stale cache behind.
         cache, self._cache = self._cache, None
         if cache is None or blocks[0].number != self.block.number:
-            cache = KeyValues()
+            cache = GrowingCache()
         trunks = [self.prompter.trunk(block) for block in blocks]
         readings = [
-            _Reading(block.lines[: at + 1], number, trunk.places[at], line.given_mentions())
+            _Reading(
+                block.lines[: at + 1],
+                number,
+                trunk.places[at],
+                trunk.fork_after(at),
+                line.given_mentions(),
+            )
             for number, (block, trunk) in enumerate(zip(blocks, trunks, strict=True))
             for at, line in enumerate(block.lines)
             if at >= block.known
         ]
         # A trunk runs only as far as its last line with something to find or describe.
-        ends = {r.trunk: r.end for r in readings if r.mentions or _needs_finding(r.line)}
+        ends = {r.trunk: r.fork for r in readings if r.mentions or _needs_finding(r.line)}
         ends.setdefault(0, cache.get_seq_length())
         needed = [trunk.ids[: ends.get(number, 0)] for number, trunk in enumerate(trunks)]
         bare = TokenTree(*needed)
@@ -131,16 +149,16 @@ class Describer:
         prompter, turn = self.prompter, reading.line.turn
         if (question := prompter.question(turn, mention)) is None:
             return None
-        words = prompter.encode_words(turn.words_at(mention))
+        words = prompter.word_ids(turn.words_at(mention))
         chat = [line.ids for line in reading.chat]
         allowed = sorted({*chain(*chat), *words, prompter.end, *prompter.fixed(f" {_GLUE}")})
         is_pronoun = not content_words(turn.words_at(mention))
         drafter = Drafter(chat, self._written, words, is_pronoun, prompter.end)
         among = torch.tensor(allowed, device=self.crdg.model.device)
-        return Branch(reading.trunk, reading.end, question, among, drafter)
+        return Branch(reading.trunk, reading.fork, question, among, drafter)
 
     def _described(self, reading: _Reading, mention: Mention, branch: Branch | None) -> Mention:
-        written = self.prompter.decode(branch.written) if branch else ""
+        written = self.prompter.text_of(branch.written) if branch else ""
         own_words = " ".join(normalise(reading.line.turn.words_at(mention)).split())
         return mention.model_copy(update={"description": written or own_words, "referents": None})
 

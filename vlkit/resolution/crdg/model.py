@@ -7,15 +7,15 @@ from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from vlkit.errors import ModelError
 from vlkit.language.llama import FrozenLlama, is_llama
 from vlkit.language.token_tree import TokenTree
 from vlkit.loading.hub import fetch, load_weights, loading, loading_quietly, pin
-from vlkit.loading.model_folder import write_weights
+from vlkit.loading.model_folder import read_weights, write_weights
 from vlkit.resolution.config import CrdgConfig
+from vlkit.resolution.crdg.context import usable_context
 from vlkit.resolution.crdg.mention_finder import MentionFinder
 from vlkit.resolution.crdg.prompt import Prompter
 from vlkit.runtime.attention import attention_for
@@ -40,6 +40,7 @@ class Crdg(nn.Module):
             base = load_weights(
                 AutoModelForCausalLM, folder, dtype=dtype, attn_implementation=attention
             )
+            context = usable_context(base, name)
             tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
             lora = LoraConfig(
                 r=config.lora_rank,
@@ -48,7 +49,7 @@ class Crdg(nn.Module):
                 fan_in_fan_out=any(type(part).__name__ == "Conv1D" for part in base.modules()),
             )
             self.model: Any = get_peft_model(base, lora).get_base_model()
-        self.prompter = Prompter(tokenizer, config, base.config.max_position_embeddings)
+        self.prompter = Prompter(tokenizer, config, context)
         self.finder = MentionFinder(2 * base.config.hidden_size)
         self.llama: FrozenLlama | None = None
         self.to(device)
@@ -101,7 +102,7 @@ class Crdg(nn.Module):
 
     def load(self, folder: Path) -> Self:
         with loading(folder):
-            weights = load_file(folder / WEIGHTS)
+            weights = read_weights(folder, WEIGHTS)
             if weights.keys() != self._trained().keys():
                 raise ModelError(f"{folder / WEIGHTS} does not fit {self.config.language_model}")
             self.load_state_dict(weights, strict=False)

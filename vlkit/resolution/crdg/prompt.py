@@ -19,6 +19,7 @@ DESCRIPTION_TOKENS = 48
 _LEAD_WORDS = 5  # enough to tell one "it" of a message from another
 _NEARBY = 1000  # characters, so that a long message takes no longer for each mention
 _BRANCH_ROOM = 256
+MIN_CONTEXT = _BRANCH_ROOM + LINE_TOKENS + 8  # one line and a branch
 _MAX_CONTEXT = 4096  # attention masks grow with the square of this
 _OUR_MARKS = re.compile(r"(?<=>)>|(?<=<)<|\s")
 
@@ -58,12 +59,16 @@ class Trunk:
     ids: list[int]
     places: list[range]  # of each line's own tokens, which a line break follows
 
+    def fork_after(self, line: int) -> int:
+        """How many tokens a branch sees whose mention is in that line: all up to its line break."""
+        return self.places[line].stop + 1
+
 
 class Prompter:
-    def __init__(self, tokenizer: Any, config: CrdgConfig, max_positions: int) -> None:
+    def __init__(self, tokenizer: Any, config: CrdgConfig, context: int) -> None:
         self.tokenizer, self.config = tokenizer, config
-        self.budget = min(max_positions, _MAX_CONTEXT) - _BRANCH_ROOM
-        self.fixed = lru_cache(maxsize=256)(self.encode)
+        self.budget = min(context, _MAX_CONTEXT) - _BRANCH_ROOM
+        self.fixed = lru_cache(maxsize=256)(self.token_ids)
         self.end = self.fixed("\n")[-1]
 
     def _tokenize(self, text: str) -> Any:
@@ -71,20 +76,20 @@ class Prompter:
             text, add_special_tokens=False, split_special_tokens=True, return_offsets_mapping=True
         )
 
-    def encode(self, text: str) -> list[int]:
+    def token_ids(self, text: str) -> list[int]:
         return list(self._tokenize(text).input_ids)
 
-    def encode_words(self, text: str) -> list[int]:
+    def word_ids(self, text: str) -> list[int]:
         """With a leading space, so that a word has the same tokens wherever it stands."""
-        return self.encode("".join(f" {word}" for word in normalise(text).split()))
+        return self.token_ids("".join(f" {word}" for word in normalise(text).split()))
 
-    def decode(self, ids: list[int]) -> str:
+    def text_of(self, ids: list[int]) -> str:
         return " ".join(self.tokenizer.decode(ids).split())
 
     def lines(self, turn: Turn) -> list[Line]:
         text = f" {normalise(turn.text)}"
-        encoding = self._tokenize(text)
-        offsets = [(max(0, start - 1), max(0, end - 1)) for start, end in encoding.offset_mapping]
+        tokens = self._tokenize(text)
+        offsets = [(max(0, start - 1), max(0, end - 1)) for start, end in tokens.offset_mapping]
         cuts = [0]
         while len(offsets) - cuts[-1] > LINE_TOKENS:
             places = range(cuts[-1] + LINE_TOKENS, cuts[-1] + LINE_TOKENS // 2, -1)
@@ -94,7 +99,7 @@ class Prompter:
         edges = [0, *(offsets[cut][0] for cut in cuts[1:]), len(turn.text)]
         pieces = zip(cuts, [*cuts[1:], None], edges, edges[1:], strict=False)
         return [
-            Line(turn, encoding.input_ids[a:b], offsets[a:b], range(c, d)) for a, b, c, d in pieces
+            Line(turn, tokens.input_ids[a:b], offsets[a:b], range(c, d)) for a, b, c, d in pieces
         ]
 
     def blocks(self, lines: Iterable[Line], previous: Block = Block()) -> Iterator[Block]:
@@ -129,13 +134,13 @@ class Prompter:
 
     def question(self, turn: Turn, mention: Mention) -> list[int] | None:
         """The start of a mention's branch. None if the mention is so long that it says it all."""
-        words = self.encode_words(turn.words_at(mention))
+        words = self.word_ids(turn.words_at(mention))
         if len(words) >= DESCRIPTION_TOKENS:
             return None
         if self.config.short_questions and _is_unique(turn, mention):
             return [*words, *self.fixed(" =")]
         lead = turn.text[max(0, mention.start - 60) : mention.start].split()[-_LEAD_WORDS:]
-        before = [*self.fixed(">"), *self.encode_words(" ".join(lead))[-LINE_TOKENS:]]
+        before = [*self.fixed(">"), *self.word_ids(" ".join(lead))[-LINE_TOKENS:]]
         return [*before, *self.fixed(" >>"), *words, *self.fixed(" << =")]
 
 

@@ -1,38 +1,57 @@
 """A conversation's images. Each keeps its slot for good, so memory outlives a removal."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from vlkit.data.dialogue import check_candidates
 from vlkit.errors import DataError
-from vlkit.resolution.matching.observation import Flags, Vector
+from vlkit.resolution.arrays import Flags, Vector
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A picture that a mention may mean, with all that sources of evidence know of it."""
+
+    name: str  # only for the answer: it is no evidence
+    embedding: Vector
 
 
 class Candidates:
     def __init__(self) -> None:
-        self.names: list[str] = []  # by slot
-        self.embeddings: Vector = np.zeros((0, 0), np.float32)
-        self.slots: dict[str, int] = {}  # of the images that have not been removed
+        self.pictures: list[Candidate] = []  # by slot
+        self.slots: dict[str, int] = {}  # of those that have not been removed
+        self._embeddings: Vector = np.zeros((0, 0), np.float32)
 
-    def add(self, embeddings: Mapping[str, Vector]) -> None:
-        if taken := [name for name in embeddings if name in self.slots]:
+    def copy(self) -> Self:
+        twin = type(self)()
+        twin.pictures, twin.slots = self.pictures.copy(), self.slots.copy()
+        return twin
+
+    @property
+    def embeddings(self) -> Vector:
+        """A row a slot. Stacked when asked for, so that a copy that is only kept stays small."""
+        if new := [picture.embedding for picture in self.pictures[len(self._embeddings) :]]:
+            self._embeddings = np.vstack([self._embeddings.reshape(-1, len(new[0])), *new])
+        return self._embeddings
+
+    def add(self, pictures: Sequence[Candidate]) -> None:
+        if taken := [picture.name for picture in pictures if picture.name in self.slots]:
             raise DataError(f"there is already a candidate called '{taken[0]}'")
-        self.check_room(len(embeddings))
+        self.check_room(len(pictures))
         # In order of content, so that neither names nor their order can break a tie.
-        ordered = sorted(embeddings, key=lambda name: (embeddings[name].tobytes(), name))
-        if ordered:
-            new = np.stack([embeddings[name] for name in ordered])
-            self.embeddings = np.concatenate([self.embeddings, new]) if self.names else new
-            self.slots.update((name, slot) for slot, name in enumerate(ordered, len(self.names)))
-            self.names += ordered
+        for picture in sorted(pictures, key=lambda own: (own.embedding.tobytes(), own.name)):
+            self.slots[picture.name] = len(self.pictures)
+            self.pictures.append(picture)
 
     def check_room(self, more: int) -> None:
         check_candidates(len(self.slots) + more)
 
     def remove(self, names: Iterable[str]) -> None:
         for slot in {self.slot_of(name) for name in names}:
-            del self.slots[self.names[slot]]
+            del self.slots[self.pictures[slot].name]
 
     def slot_of(self, name: str) -> int:
         if name not in self.slots:
@@ -40,6 +59,6 @@ class Candidates:
         return self.slots[name]
 
     def in_play(self, names: Iterable[str] | None) -> Flags:
-        flags = np.zeros(len(self.names), bool)
+        flags = np.zeros(len(self.pictures), bool)
         flags[list(self.slots.values() if names is None else map(self.slot_of, names))] = True
         return flags

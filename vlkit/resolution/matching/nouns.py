@@ -6,12 +6,10 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from safetensors.torch import load_file
 from torch import Tensor
 
-from vlkit.loading.hub import loading
-from vlkit.loading.model_folder import write_weights
-from vlkit.resolution.matching.observation import Vector
+from vlkit.loading.model_folder import read_weights, write_weights
+from vlkit.resolution.arrays import Vector
 
 # Everyday kinds, at the level that people name them: "dog", and neither "animal" nor "terrier".
 _NOUNS = """
@@ -27,7 +25,7 @@ table teapot television tent tiger toilet tool tower toy tractor train tree truc
 vase watch waterfall zebra
 """.split()
 _FILE = "nouns.safetensors"
-_MIN_IMAGES, _MAX_IMAGES, _MIN_SHARE = 3, 256, 0.75
+_MIN_IMAGES, _MAX_IMAGES = 3, 256
 
 
 @dataclass(frozen=True)
@@ -40,14 +38,14 @@ class Nouns:
     def embed(cls, embed: Callable[[Sequence[str]], Tensor]) -> Self:
         return cls(dict(zip(_NOUNS, embed([f"a photo of a {n}." for n in _NOUNS]), strict=True)))
 
-    def shared_by(self, images: Vector) -> str | None:
-        """The noun that fits most of the images best, if there is one."""
+    def shared_by(self, images: Vector, share: float) -> str | None:
+        """The noun that fits that share of the images best, if there is one."""
         if len(images) < _MIN_IMAGES or not self.embeddings:
             return None
         sample = images[:: -(-len(images) // _MAX_IMAGES)]
         nouns = np.stack([embedding.float().numpy() for embedding in self.embeddings.values()])
         votes = np.bincount((sample @ nouns.T).argmax(axis=1))
-        is_shared = votes.max() >= _MIN_SHARE * len(sample)
+        is_shared = votes.max() >= share * len(sample)
         return list(self.embeddings)[votes.argmax()] if is_shared else None
 
     def save(self, folder: Path) -> None:
@@ -55,6 +53,4 @@ class Nouns:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        """A model in format 1 has none."""
-        with loading(folder):
-            return cls(load_file(folder / _FILE) if (folder / _FILE).exists() else {})
+        return cls(read_weights(folder, _FILE))

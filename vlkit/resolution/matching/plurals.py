@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from vlkit.resolution.matching.observation import Flags
+from vlkit.resolution.arrays import Array, Flags
 from vlkit.resolution.matching.wording import Wording
 
 _REMAINDER = {"others", "other", "rest", "remaining"}
@@ -13,7 +12,7 @@ _EVERYTHING = {"all", "everything"}
 
 
 def choose_several(
-    wording: Wording, scores: NDArray[np.float64], in_play: Flags, recent: Sequence[list[int]]
+    wording: Wording, scores: Array, in_play: Flags, recent: Sequence[list[int]]
 ) -> tuple[list[int], bool]:
     """The slots, and whether the words or the dialogue settle them.
 
@@ -39,6 +38,6 @@ def choose_several(
     return list(dict.fromkeys([*lately, *ranked]))[:count], len(lately) >= count
 
 
-def _before_largest_gap(descending: NDArray[np.float64]) -> int:
+def _before_largest_gap(descending: Array) -> int:
     gaps = -np.diff(descending)[1:]
     return 2 + int(gaps.argmax()) if len(gaps) else len(descending)

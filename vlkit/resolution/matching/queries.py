@@ -1,24 +1,26 @@
 """From words to the vectors that are matched against images."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from vlkit.resolution.arrays import Vector, unit
 from vlkit.resolution.config import MemorySettings
-from vlkit.resolution.matching.observation import Vector, unit
 from vlkit.resolution.matching.wording import Wording, split_lacking, with_noun
 from vlkit.text.cleaning import words_of
-from vlkit.text.english import ARTICLES, content_words, head_noun
+from vlkit.text.english import ARTICLES, content_words
 
 Embed = Callable[[Sequence[str]], Vector]
 
 _WORDS_AT_ONCE = 36  # what safely fits a text tower's 64 tokens
-_LACKING_WEIGHT = 0.4
 
 
+@dataclass(frozen=True)
 class Queries:
-    def __init__(self, embed: Embed, settings: MemorySettings, topic: str | None) -> None:
-        self.embed, self.settings, self.noun = embed, settings, head_noun(topic or "")
+    embed: Embed
+    settings: MemorySettings
+    noun: str | None  # what kind of thing the images show
 
     @property
     def neutral(self) -> str:
@@ -70,7 +72,7 @@ class Queries:
         if lacking is None:
             return self.plain(shown)
         absent = self.plain(lacking) - self.plain(self.neutral)
-        return self.plain(shown) - np.float32(_LACKING_WEIGHT) * absent
+        return self.plain(shown) - np.float32(self.settings.lacking) * absent
 
 
 def _as_caption(text: str) -> str | None:

@@ -37,8 +37,8 @@ def pack(prompter: Prompter, block: Block) -> Packed:
             packed.tagged.append((trunk.places[index].start, tags_of(line)))
         for mention in line.given_mentions():
             if mention.description and (question := prompter.question(line.turn, mention)):
-                answer = prompter.encode_words(mention.description)[:DESCRIPTION_TOKENS]
-                branch = packed.tree.fork(trunk.places[index].stop + 1)
+                answer = prompter.word_ids(mention.description)[:DESCRIPTION_TOKENS]
+                branch = packed.tree.fork(trunk.fork_after(index))
                 places = packed.tree.grow(branch, question + answer)
                 packed.places.extend(places[len(question) - 1 :])
                 packed.targets.extend([*answer, prompter.end])

@@ -8,11 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vlkit.data.dialogue import Dialogue
-from vlkit.resolution.matching.observation import Entity, Observation
 from vlkit.resolution.matching.queries import Queries
 from vlkit.resolution.matching.wording import read_wording
-from vlkit.resolution.memory.entities import MAX_ENTITIES
-from vlkit.resolution.memory.linker import SAME_ROUND, Linker, Links, link_features
+from vlkit.resolution.memory.entity import Entity
+from vlkit.resolution.memory.link_features import SAME_ROUND, Links, link_features
+from vlkit.resolution.memory.linker import Linker
+from vlkit.resolution.memory.observation import Observation
 from vlkit.training.objective import Objective
 
 _NEW = -1
@@ -24,19 +25,18 @@ def link_examples(dialogue: Dialogue, queries: Queries) -> Iterator[tuple[Links,
     wordings = [read_wording(dialogue.turns[turn], m, queries.noun) for turn, m in labelled]
     queries.prefetch((wording, wording.wanted) for wording in wordings)
     entities: dict[str, Entity] = {}
-    previous = None
-    for number, ((turn, mention), wording) in enumerate(zip(labelled, wordings, strict=True)):
-        said, gist = dialogue.turns[turn], queries.gist(wording)
-        seen = Observation(
-            number, turn, said.speaker, said.round, wording, gist, gist, np.ones(0, bool)
-        )
+    previous, settings, no_images = None, queries.settings, np.ones(0, bool)
+    for (number, mention), wording in zip(labelled, wordings, strict=True):
+        turn = dialogue.turns[number]
+        seen = Observation.after(previous, number, turn, wording, queries, (), no_images)
         referent, *others = mention.referents or []
         if not others:
             if entities:
                 target = list(entities).index(referent) if referent in entities else _NEW
                 yield link_features(seen, list(entities.values()), previous), target
-            entities[referent] = entities.pop(referent, Entity.unseen(seen)).joined_by(seen, 1.0)
-            entities = dict(list(entities.items())[-MAX_ENTITIES:])
+            entity = entities.pop(referent, Entity.unseen(seen))
+            entities[referent] = entity.joined_by(seen, 1.0, settings.members)
+            entities = dict(list(entities.items())[-settings.entities :])
         previous = seen
 
 

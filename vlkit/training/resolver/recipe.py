@@ -14,10 +14,12 @@ from vlkit.resolution.config import KIND, CrdgConfig, MemorySettings, ResolverCo
 from vlkit.resolution.crdg.model import Crdg
 from vlkit.resolution.matching.nouns import Nouns
 from vlkit.resolution.matching.queries import Queries
-from vlkit.resolution.memory.linker import Linker, Links
+from vlkit.resolution.memory.link_features import Links
+from vlkit.resolution.memory.linker import Linker
 from vlkit.resolution.models import Models
 from vlkit.runtime.hardware import fastest_dtype
 from vlkit.text.encoder import TextEncoder
+from vlkit.text.english import head_noun
 from vlkit.training.loop import Schedule
 from vlkit.training.resolver.calibration import calibrate
 from vlkit.training.resolver.crdg_objective import CrdgObjective
@@ -72,8 +74,8 @@ def train_resolver(
         objective = CrdgObjective(crdg, dialogues[:kept], dialogues[kept:])
         run.stage("describing", objective, recipe.describing)
 
-    encoders = TextEncoder(backbone, run.device, dtype), EmbeddingSource(backbone, run.device)
-    models = Models(config, crdg.eval(), linker, Nouns.embed(encoders[0]), *encoders)
+    texts, images = TextEncoder(backbone, run.device, dtype), EmbeddingSource(backbone, run.device)
+    models = Models(config, crdg.eval(), linker, Nouns.embed(texts), texts, images)
     main, extra = (
         _link_examples(models, own if recipe.linking.epochs else [])
         for own in (dialogues, linking_dialogues)
@@ -93,7 +95,13 @@ def train_resolver(
 
 def _link_examples(models: Models, dialogues: Sequence[Dialogue]) -> list[tuple[Links, int]]:
     embed, settings = models.embed_texts, models.config.memory
-    return [one for d in dialogues for one in link_examples(d, Queries(embed, settings, d.topic))]
+    return [
+        example
+        for dialogue in dialogues
+        for example in link_examples(
+            dialogue, Queries(embed, settings, head_noun(dialogue.topic or ""))
+        )
+    ]
 
 
 def _starting_config(recipe: ResolverRecipe, folder: Path | None) -> ResolverConfig:

@@ -1,0 +1,41 @@
+"""The sources of evidence that answers rest on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from vlkit.resolution.arrays import Array, Vector
+from vlkit.resolution.matching.candidates import Candidates
+from vlkit.resolution.matching.evidence import Source
+from vlkit.resolution.matching.queries import Queries
+from vlkit.resolution.matching.wording import Wording, with_noun
+
+
+def sources_for(queries: Queries, is_plain: bool) -> list[Source]:
+    """Add a new source here."""
+    return [DescribedLooks(queries)] if is_plain else [Looks(queries)]
+
+
+@dataclass(frozen=True)
+class Looks:
+    """What the picture shows. A clue is text alone, so it also scores pictures that come later."""
+
+    queries: Queries
+
+    def read(self, wording: Wording, description: str, candidates: Candidates) -> Vector:
+        return self.queries.query(wording, description)
+
+    def score(self, clues: Sequence[Vector], candidates: Candidates) -> Array:
+        # NumPy would wake threads of its own, which then spin while the next turn needs the cores.
+        texts, images = map(torch.from_numpy, (np.array(clues), candidates.embeddings))
+        return (texts @ images.T).double().numpy()
+
+
+class DescribedLooks(Looks):
+    """The paper's method: the CRDG's description, and none of the mention's own words."""
+
+    def read(self, wording: Wording, description: str, candidates: Candidates) -> Vector:
+        text = self.queries.plain(with_noun(description, self.queries.noun))
+        return np.float32(self.queries.settings.scale) * text

@@ -1,0 +1,69 @@
+"""An entity: what the mentions that are taken to mean one image add up to."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from vlkit.resolution.arrays import Flags, Vector, padded, unit
+from vlkit.resolution.matching.evidence import Clues, pooled
+from vlkit.resolution.memory.observation import Observation
+
+NOT_PINNED = -1
+
+
+class Standing(NamedTuple):
+    """What is known of an entity beside its clues; or of many entities, with a row for each."""
+
+    weight: Any  # of all its mentions
+    in_play: Flags  # at every one of them
+    pinned: Any  # the slot that a user has given it
+
+    @classmethod
+    def of(cls, entities: Sequence["Entity"], slots: int) -> Self:
+        weights, in_play, pinned = zip(*(entity.standing for entity in entities), strict=True)
+        return cls(np.array(weights), padded(in_play, slots), np.array(pinned))
+
+    def joined_by(self, mention: Observation, weight: Any) -> Self:
+        return type(self)(
+            self.weight + weight,
+            self.in_play & mention.in_play[: self.in_play.shape[-1]],
+            self.pinned if mention.pinned is None else np.full_like(self.pinned, mention.pinned),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Entity:
+    """Holds clues and no answer, so images can come and go."""
+
+    members: tuple[Observation, ...]  # the latest, and earlier ones that described it
+    clues: Clues  # the weighted sum of all its mentions' own
+    standing: Standing
+    withdrawn: dict[int, float]  # logits for the slots that left play as it was talked of
+
+    @classmethod
+    def unseen(cls, like: Observation) -> Self:
+        nothing = tuple(map(np.zeros_like, like.clues))
+        return cls((), nothing, Standing(0.0, like.in_play, NOT_PINNED), {})
+
+    @cached_property
+    def gist(self) -> Vector:
+        gists = (member.gist for member in self.members if member.wording.content)
+        return unit(sum(gists, np.zeros_like(self.members[0].gist)))
+
+    def joined_by(self, mention: Observation, weight: float, members_kept: int) -> Self:
+        members = [*self.members, mention]
+        if len(members) > members_kept:
+            members.remove(min(members[:-3], key=lambda member: len(member.wording.content)))
+        return type(self)(
+            tuple(members),
+            pooled(self.clues, mention.clues, weight),
+            self.standing.joined_by(mention, weight),
+            self.withdrawn,
+        )
+
+    def withdrawing(self, slots: Iterable[int], logit: float) -> Self:
+        raised = {slot: self.withdrawn.get(slot, 0) + logit for slot in slots}
+        return replace(self, withdrawn=self.withdrawn | raised)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from vlkit.resolution.results import Resolution as Resolution
     from vlkit.resolution.results import Status as Status
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 
 # Imported on first use, so that `import vlkit` and `vlkit --help` do not wait for torch.
 _HOMES = {

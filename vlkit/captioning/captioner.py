@@ -55,6 +55,7 @@ class Captioner:
         cls,
         name: str | Path | None = None,
         *,
+        revision: str | None = None,
         device: str | None = None,
         prompt: str | None = None,
         names: Iterable[str] | str | Path | None = None,
@@ -63,6 +64,7 @@ class Captioner:
     ) -> Self:
         """Load the bundled model, or a vlkit or transformers captioner from a folder or the Hub.
 
+        `revision` is a branch, tag or commit of a Hub model.
         `search` takes beams (1 is greedy), sample, temperature, seed, n_best and max_words.
         `names` are words of your own for the captions to use: a list, or a file with one a line.
         `prompt` is for transformers models. `explanations` fills `Caption.explanation`.
@@ -71,7 +73,7 @@ class Captioner:
             settings = SearchSettings(**search)
         except ValidationError as error:
             raise DataError(explain(error)) from error
-        hardware, folder = choose_device(device), locate(name, KIND)
+        hardware, folder = choose_device(device), locate(name, KIND, revision)
         is_own = kind_of(folder) is not None
         has_lexicon = is_own and read_captioner_config(folder).language_model is not None
         if names is not None and not has_lexicon:

@@ -59,6 +59,9 @@ def caption(
         str | None, typer.Option(help="A vlkit or transformers captioner: a folder or a Hub id.")
     ] = None,
     prompt: Annotated[str | None, typer.Option(help="For a transformers model.")] = None,
+    names: Annotated[
+        Path | None, typer.Option(help="Your own words for captions to use, a name a line.")
+    ] = None,
     distinct: Annotated[
         bool, typer.Option("--distinct", help="Set each photo apart from the rest of its folder.")
     ] = False,
@@ -93,6 +96,7 @@ def caption(
         {
             "--format": format,
             "--prompt": prompt,
+            "--names": names,
             "--prefix": prefix,
             "--distinct": distinct,
             "--beams": beams,
@@ -139,6 +143,7 @@ def caption(
         model,
         device=team.device,
         prompt=prompt,
+        names=names,
         explanations=html is not None,
         sample=sample,
         **search | ({} if beams is None else {"beams": beams}),

@@ -22,9 +22,11 @@ BUNDLED = Path(__file__).parents[1] / "pretrained"
 Config = TypeVar("Config", bound=Settings)
 
 
-def locate(name: str | Path | None, kind: str) -> Path:
+def locate(name: str | Path | None, kind: str, revision: str | None = None) -> Path:
     """The bundled model of that kind, a local folder, or a model on the Hub."""
-    return BUNDLED / kind if name is None else fetch(name)
+    if revision is not None and (name is None or Path(name).is_dir()):
+        raise DataError("a revision needs the name of a model on the Hub")
+    return BUNDLED / kind if name is None else fetch(name, revision)
 
 
 def kind_of(folder: Path) -> str | None:

@@ -32,15 +32,21 @@ class Resolver:
 
     @classmethod
     def from_pretrained(
-        cls, name: str | Path | None = None, *, device: str | None = None, method: Method = "memory"
+        cls,
+        name: str | Path | None = None,
+        *,
+        revision: str | None = None,
+        device: str | None = None,
+        method: Method = "memory",
     ) -> Self:
         """Load the bundled model, or one from a folder or the Hub.
 
+        `revision` is a branch, tag or commit of a Hub model.
         The `plain` method is the paper's: each description is matched to the images on its own.
         """
         if method not in ("memory", "plain"):
             raise DataError(f"the method must be 'memory' or 'plain', not '{method}'")
-        hardware, folder = choose_device(device), locate(name, KIND)
+        hardware, folder = choose_device(device), locate(name, KIND, revision)
         config = read_config(folder, KIND, ResolverConfig)
         linker = Linker().load(folder) if method == "memory" else None
         crdg = Crdg(config.crdg, hardware, torch.float32).load(folder).frozen()
@@ -60,7 +66,10 @@ class Resolver:
     def restore(self, path: str | Path) -> Conversation:
         """Go on with a chat that `Conversation.save` wrote."""
         history = History.load(Path(path))
-        if history.backbone != self.models.backbone_revision:
+        folder = self.models.text_encoder.backbone.folder
+        # Up to 0.5.0, any model in a folder under snapshots/ went by that folder's name.
+        former = [folder.name] if folder.parent.name == "snapshots" else []
+        if history.backbone not in (self.models.backbone_revision, *former):
             raise DataError(f"{path} was saved with another backbone (revision {history.backbone})")
         return Conversation(self.models, history)
 

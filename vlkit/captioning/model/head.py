@@ -4,13 +4,18 @@ import json
 from pathlib import Path
 from typing import Self
 
-from safetensors.torch import load_file
 from torch import nn
 
 from vlkit.captioning.config import KIND, CaptionerConfig
 from vlkit.captioning.model.concepts import WordScores
 from vlkit.captioning.model.encoder import build_encoder
-from vlkit.loading.model_folder import read_config, write_config, write_json, write_weights
+from vlkit.loading.model_folder import (
+    read_config,
+    read_weights,
+    write_config,
+    write_json,
+    write_weights,
+)
 from vlkit.text.vocabulary import Vocabulary
 
 WEIGHTS = "model.safetensors"
@@ -31,7 +36,7 @@ class Head(nn.Module):
         write_config(folder, KIND, self.config)
 
     def with_weights(self, folder: Path) -> Self:
-        self.load_state_dict(load_file(folder / WEIGHTS))
+        self.load_state_dict(read_weights(folder, WEIGHTS))
         return self.eval()
 
 

@@ -8,7 +8,6 @@ from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
@@ -23,7 +22,7 @@ from vlkit.language.adapted import AdaptedLlama
 from vlkit.language.groups import GrowingGroups, WholeGroups
 from vlkit.language.pretrained import PretrainedLlama
 from vlkit.loading.hub import fetch, loading
-from vlkit.loading.model_folder import write_json
+from vlkit.loading.model_folder import read_weights, write_json
 from vlkit.runtime.packing import FrozenLinear
 from vlkit.text.subwords import FIRST, Subwords
 from vlkit.text.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
@@ -198,6 +197,6 @@ class SentenceModel(Head):
             lists = json.loads((folder / _NAMES).read_bytes())
             names = [Name(text, tuple(looks), *rest) for text, looks, *rest in lists["names"]]
             concepts = WordScores(config.concept_words, config.embedding_size)
-            concepts.word_ids = load_file(folder / WEIGHTS)["concepts.word_ids"]
+            concepts.word_ids = read_weights(folder, WEIGHTS)["concepts.word_ids"]
             parts = read_vocabulary(folder), concepts, Lexicon(names, config.embedding_size)
             return cls(config, *parts, lists["subwords"], dtype).with_weights(folder)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from vlkit.errors import ModelError
 from vlkit.language.llama import FrozenLlama, is_llama
 from vlkit.language.token_tree import TokenTree
-from vlkit.loading.hub import fetch, load_weights, loading, loading_quietly, pin
+from vlkit.loading.hub import fetch, load_tokenizer, load_weights, loading, loading_quietly, pin
 from vlkit.loading.model_folder import read_weights, write_weights
 from vlkit.resolution.config import CrdgConfig
 from vlkit.resolution.crdg.context import usable_context
@@ -29,7 +29,7 @@ _TOKENS_A_PASS, _SHARED_TOKENS = 768, 3000  # these trade memory for speed
 class Crdg(nn.Module):
     def __init__(self, config: CrdgConfig, device: torch.device, dtype: torch.dtype) -> None:
         from peft import LoraConfig, get_peft_model
-        from transformers import AutoModelForCausalLM, AutoTokenizer
+        from transformers import AutoModelForCausalLM
 
         super().__init__()
         folder = fetch(config.language_model, config.revision)
@@ -41,7 +41,7 @@ class Crdg(nn.Module):
                 AutoModelForCausalLM, folder, dtype=dtype, attn_implementation=attention
             )
             context = usable_context(base, name)
-            tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            tokenizer = load_tokenizer(folder)
             lora = LoraConfig(
                 r=config.lora_rank,
                 lora_alpha=2 * config.lora_rank,

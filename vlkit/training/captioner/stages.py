@@ -63,7 +63,7 @@ def train_captioner(
         for image in read_captions(path)
         if (captions := [caption for caption in image.captions if words_of(caption)])
     ]
-    inputs = [*((image.name, image.captions) for image in images), *unpaired, *names]
+    inputs = [*((image.name, image.split, image.captions) for image in images), *unpaired, *names]
     run = Run(recipe, options, map(repr, inputs))
 
     pinned, embed, rivals = None, None, None
@@ -81,6 +81,8 @@ def train_captioner(
         if recipe.rivals:
             rivals = embed_rivals(recipe.rivals, _RIVALS, encoder, options.report)
         del encoder
+    run.depends_on("features", [store.identity])
+    run.depends_on("photos", (key if isinstance(key, str) else "" for key in keys))
     photos, validation = split_photos(images, store, keys, recipe.validation_share)
     corpus, first = Corpus(photos, unpaired, validation), photos.read([0])
 

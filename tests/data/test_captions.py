@@ -20,6 +20,12 @@ FILES = {
     "a.jpg| 1   A pup\nb c.jpg| 0| Café\n",
     "excel.csv": "\ufeffMy captions;\r\n;\r\nFile Name;CAPTION;\r\na.jpg;A dog, running;\r\n;;\r\n"
     "a.jpg;A pup;\r\nb c.jpg;Café;\r\n",
+    "numbered.csv": 'image,caption,caption2\na.jpg,"A dog, running",A pup\nb c.jpg,Café,\n',
+    "twice.csv": 'image,caption,caption\na.jpg,"A dog, running",A pup\nb c.jpg,Café\n',
+    "wide.csv": "Caption 1;caption_id;Caption 2;image\nA dog, running;7;A pup;a.jpg\n"
+    ";8;Café;b c.jpg\n",
+    "numbered.jsonl": '{"image": "a.jpg", "ref_0": "A dog, running", "ref_1": "A pup"}\n'
+    '{"image": "b c.jpg", "ref_0": "Café", "ref_1": null}',
     "headless.tsv": "".join(f"{name}\t{caption}\n" for name, caption in PAIRS),
     "metadata.jsonl": "\n".join(
         json.dumps({"file_name": n, "text": c, "error": None}) for n, c in PAIRS
@@ -46,9 +52,11 @@ def as_dict(path):
     return {image.name: image.captions for image in read_captions(path)}
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("name", FILES)
-def test_every_format_gives_the_same_captions(name, tmp_path):
-    (tmp_path / name).write_bytes(FILES[name].encode())
+def test_every_format_gives_the_same_captions(name, encoding, tmp_path):
+    text = FILES[name] if encoding == "utf-8" else "\ufeff" + FILES[name].lstrip("\ufeff")
+    (tmp_path / name).write_bytes(text.encode(encoding))
     assert as_dict(tmp_path / name) == CLEAN
 
 
@@ -155,3 +163,36 @@ def test_parquet_images_that_share_a_name_stay_apart(tmp_path):
     rows = [{"image": {"bytes": word.encode(), "path": "1.jpg"}, "text": word} for word in "ab"]
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "a.parquet")
     assert [image.captions for image in read_captions(tmp_path)] == [["a"], ["b"]]
+
+
+def test_a_column_that_may_hold_captions_is_named_when_it_is_not_read(tmp_path, caplog):
+    (tmp_path / "c.csv").write_text("image,caption,caption_de,text,caption_id\na.jpg,dog,Hund,x,1")
+    assert as_dict(tmp_path / "c.csv") == {"a.jpg": ["dog"]}
+    assert "not reading caption_de, text;" in caplog.text
+
+
+def test_a_stray_comma_among_several_caption_columns_is_refused(tmp_path):
+    (tmp_path / "c.csv").write_text("image,caption,caption2\na.jpg,A dog, running,A pup\n")
+    with pytest.raises(DataError, match="c.csv:2: more cells"):
+        read_captions(tmp_path / "c.csv")
+
+
+@pytest.mark.parametrize("file", ["data/{}-00000-of-00001.parquet", "en/{}/0000.parquet"])
+def test_a_clone_from_the_hub_is_read(file, tmp_path):
+    for split in ("train", "test"):
+        rows = [{"image": {"bytes": split.encode(), "path": None}, "text": split}]
+        (path := tmp_path / file.format(split)).parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.Table.from_pylist(rows), path)
+    found = [(image.split, image.image, image.captions) for image in read_captions(tmp_path)]
+    assert found == [("test", b"test", ["test"]), ("train", b"train", ["train"])]
+    (tmp_path / "fr").mkdir()
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "fr" / "train.parquet")
+    with pytest.raises(DataError, match="several data sets; name one"):
+        read_captions(tmp_path)
+
+
+def test_predictions_named_after_feature_files_match_coco(tmp_path):
+    images = [CaptionedImage(f"COCO_val2014_{n:012}.jpg", ["x"], image_id=str(n)) for n in (1, 2)]
+    names = {"COCO_val2014_000000000002": "two", "COCO_val2014_000000000001.jpg": "one"}
+    (tmp_path / "p.json").write_text(json.dumps(names))
+    assert read_predictions(tmp_path / "p.json", images) == {0: "one", 1: "two"}

@@ -98,7 +98,7 @@ def dialogue(**turn):
         ),
         ("c.jsonl", dialogue(candidates=["z"]), "c.jsonl:1: .*unknown candidate 'z'"),
         ("c.jsonl", dialogue() + dialogue()[:-9] + "\n" + dialogue(), "c.jsonl:2: broken JSON"),
-        ("c.json", '{"images": {}}', "turns: Field required"),
+        ("c.json", '{"images": {}}', 'c.json:1: expected {"turns".*found the keys images'),
         ("c.json", " \n", "empty"),
     ],
     ids=range(8),

@@ -6,7 +6,7 @@ import torch
 
 from tests.samples import tiny_captioner_fields
 from vlkit import DataError
-from vlkit.vision.bottom_up import read_bottom_up
+from vlkit.vision.bottom_up import feature_names, read_bottom_up
 
 BOXES = np.array([[0, 0, 100, 50], [20, 20, 20, 20]], "<f4")  # the second has no area
 FRACTIONS = torch.tensor([[0, 0, 0.5, 0.5], [0.1, 0.2, 0.1, 0.2]])
@@ -54,3 +54,13 @@ def test_a_model_trains_on_imported_features_and_captions_them(tmp_path, vlkit, 
     ).records
     assert [record["caption"] for record in records[:2]] == ["A cat.", "A dog."]
     assert len(records) == 17
+
+
+def test_features_named_after_the_whole_file_name_are_found(tmp_path):
+    image = "COCO_val2014_000000000042.jpg"
+    np.savez(tmp_path / f"{image}.npz", x=np.ones((2, 6)), bbox=BOXES)
+    (tmp_path / "@eaDir").mkdir()
+    (tmp_path / "@eaDir" / "old.npz").touch()
+    ((name, _),) = read_bottom_up(tmp_path)
+    assert name in feature_names(f"val2014/{image}", "42")
+    assert name not in feature_names("COCO_val2014_000000000043.jpg", "43")

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -53,25 +53,19 @@ def _entries(path: Path) -> Iterator[str]:
             yield entry
 
 
-def from_paths(paths: list[Path]) -> Inputs:
+def from_paths(paths: list[Path], exclude: Sequence[str] = ()) -> Inputs:
     named = set(map(str, paths))
-    images = {os.path.abspath(image): image for image in map(str, find_images(paths))}
+    found = map(str, find_images(paths, exclude=exclude))
+    images = {os.path.abspath(image): image for image in found}
     folders = (sys.intern(os.path.dirname(absolute)) for absolute in images)
     pairs = zip(images.values(), folders, strict=True)
     return Inputs({image: "" if image in named else folder for image, folder in pairs})
 
 
-def from_dataset(name: str, split: str | None, column: str | None) -> Inputs:
-    """Each split is a group. A row's name is whole, so that one file can hold many data sets."""
-    from vlkit.data.image_datasets import open_image_dataset
+def from_dataset(
+    name: str, split: str | None, column: str | None, exclude: Sequence[str] = ()
+) -> Inputs:
+    """Each split is a group."""
+    from vlkit.data.image_sets.opening import open_image_set
 
-    parts = open_image_dataset(name, split, column)
-
-    source = name.rstrip("/") + (f":{column}" if column else "")
-
-    def load(row: str) -> "ImageSource":
-        _, part, number = row.rsplit("/", 2)
-        return parts[part].image(int(number))
-
-    rows = {f"{source}/{part}/{n}": part for part, own in parts.items() for n in range(len(own))}
-    return Inputs(rows, load)
+    return Inputs(*open_image_set(name, split, column, exclude))

@@ -28,7 +28,7 @@ def read_agos(folder: Path, descriptions: str = GOLD, reduced: bool = False) -> 
 
 
 def _read(folder: Path, descriptions: str, reduced: bool) -> list[Dialogue]:
-    files = {path.stem: path for path in find_images([folder])}
+    files = {path.stem: path for path in find_images([folder], quiet=True)}
     boards = {b["game_id"]: b["image_ids"] for b in _records(folder, "*_game_config.jsonl")}
     spans = {_key(entry): entry["annotations"] for entry in _records(folder, "annotations.jsonl")}
     (described,) = _records(folder, f"{descriptions}.json")

@@ -1,17 +1,27 @@
 """One reader for the files that captions come in."""
 
-import csv
-import io
+import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from vlkit.data.tables import (
+    DELIMITERS,
+    HEADER_SEARCH,
+    Header,
+    column_name,
+    find_header,
+    first_rows,
+    read_cells,
+)
 from vlkit.data.text_files import JSON_SUFFIXES, numbered_lines, parse_json, read_text, suffix_of
 from vlkit.errors import DataError, explain
 from vlkit.vision.files import IMAGE_SUFFIXES
+
+log = logging.getLogger(__name__)
 
 _NAME_KEYS = (
     "file_name",
@@ -23,10 +33,17 @@ _NAME_KEYS = (
     "file",
     "image_id",
 )
-_CAPTION_KEYS = ("captions", "caption", "text", "comment", "sentences", "description")
+_CAPTION_KEYS = (
+    *("captions", "caption", "text", "comment", "sentences", "description"),
+    *("sentence", "references", "reference", "ref"),
+)
+# "caption2", "caption_b" and pandas' "caption.1" are more of the same; "caption_de" may not be.
+_CAPTION_COLUMN = re.compile(
+    rf"(?P<key>{'|'.join(_CAPTION_KEYS)})"
+    r"(?:[_.#(]*\d+\)?|_[a-z]|(?P<other>_(?!(?:ids?|number|index)$)\w+))?"
+)
 # Flickr8k's "name#0<tab>caption" and Flickr30k's "name| 0| caption", also with a lost separator.
 _NUMBERED = re.compile(r'\s*([^\t"]+?)(?:#\d+(?:\s+|$)|\|\s*\d+\s*[|\s]\s*)([^\t]*)\s*$')
-_HEADER_SEARCH = 20  # rows; a title may stand above the header
 
 
 @dataclass(frozen=True)
@@ -38,6 +55,7 @@ class CaptionRow:
     split: str | None = None
     image_id: str | None = None  # COCO's, which its results files give instead of a name
     content: bytes | None = None  # the image itself, where the file holds it
+    unread: tuple[str, ...] = ()  # columns that may hold captions too
 
 
 def read_caption_file(path: Path) -> list[CaptionRow]:
@@ -49,6 +67,12 @@ def read_caption_file(path: Path) -> list[CaptionRow]:
         rows = list(_read_json(text, path) if is_json else _read_lines(text, path))
     if not rows:
         raise DataError(f"{path}: there are no captions in it")
+    if unread := sorted({name for row in rows for name in row.unread}):
+        log.warning(
+            "%s: not reading %s; to have them read, name the columns caption1, caption2 and so on",
+            path,
+            ", ".join(unread),
+        )
     return rows
 
 
@@ -93,15 +117,31 @@ def _records_in(value: Any, place: str) -> list[Any]:
             ]
     except (KeyError, TypeError, AttributeError) as error:
         raise DataError(f"{place}: not COCO's or Karpathy's layout (at {error})") from error
-    if {*_NAME_KEYS, *_CAPTION_KEYS} & set(map(_column_name, value)):
+    if set(_NAME_KEYS) & set(names := tuple(map(column_name, value))) or _caption_columns(names)[0]:
         return [value]
     return [{"file_name": name, "captions": captions} for name, captions in value.items()]
 
 
+@lru_cache(maxsize=64)
+def _caption_columns(names: tuple[str, ...]) -> tuple[tuple[int, ...], tuple[str, ...]]:
+    """The places of the captions, and the names of other columns that may hold some too."""
+    found = {n: match for n, name in enumerate(names) if (match := _CAPTION_COLUMN.fullmatch(name))}
+    keys = {place: match["key"] for place, match in found.items() if not match["other"]}
+    best = min(keys.values(), key=_CAPTION_KEYS.index, default=None)
+    places = tuple(place for place, key in keys.items() if key == best)
+    return places, tuple(names[place] for place in found if place not in places)
+
+
 def _from_record(record: Mapping[str, Any], place: str) -> CaptionRow:
-    fields = {_column_name(key): value for key, value in record.items() if value is not None}
-    found = next((fields[key] for key in _CAPTION_KEYS if key in fields), None)
-    captions: list[Any] = found if isinstance(found, list) else [found]
+    return _from_fields(((column_name(k), v) for k, v in record.items() if v is not None), place)
+
+
+def _from_fields(named: Iterable[tuple[str, Any]], place: str) -> CaptionRow:
+    fields = dict(pairs := list(named))  # a table can have one name twice
+    columns, unread = _caption_columns(tuple(name for name, _ in pairs))
+    cells = [pairs[column][1] for column in columns] or [None]
+    cells = [cell for cell in cells if not isinstance(cell, str) or cell.strip()] or [""]
+    captions = [entry for cell in cells for entry in (cell if isinstance(cell, list) else [cell])]
     captions = [entry.get("raw") if isinstance(entry, dict) else entry for entry in captions]
     if not all(isinstance(caption, str) for caption in captions):
         raise DataError(f"{place}: expected text under one of: {', '.join(_CAPTION_KEYS)}")
@@ -117,16 +157,13 @@ def _from_record(record: Mapping[str, Any], place: str) -> CaptionRow:
         str(fields["split"]).strip().lower() if fields.get("split") else None,
         str(fields["image_id"]) if "image_id" in fields else None,
         content,
+        unread,
     )
-
-
-def _column_name(key: str) -> str:
-    return re.sub(r"[\s-]+", "_", key.strip().lower())
 
 
 def _read_lines(text: str, path: Path) -> Iterator[CaptionRow]:
     lines = numbered_lines(text)
-    for skipped, (_, line) in enumerate(lines[:_HEADER_SEARCH]):
+    for skipped, (_, line) in enumerate(lines[:HEADER_SEARCH]):
         if (match := _NUMBERED.match(line)) and _is_image_name(match[1]):
             return _read_numbered(lines[skipped:], path)
         if any(suffix in line.lower() for suffix in IMAGE_SUFFIXES):
@@ -150,54 +187,30 @@ def _read_numbered(lines: list[tuple[int, str]], path: Path) -> Iterator[Caption
 
 
 def _read_table(text: str, path: Path) -> Iterator[CaptionRow]:
-    delimiter, header, skipped = _find_header(text, path)
-    rows = _cells(text, delimiter, path)
-    for line, cells in islice(rows, skipped, None):
-        while len(cells) > len(header) and not cells[-1].strip():
-            cells.pop()
-        if not "".join(cells).strip() or list(map(_column_name, cells)) == header:
-            continue
-        if len(cells) > len(header):
-            if header[-1] not in _CAPTION_KEYS:
-                raise DataError(f"{path}:{line}: more cells than columns; quote the caption")
-            cells[len(header) - 1 :] = [delimiter.join(cells[len(header) - 1 :])]
-        row = _from_record(dict(zip(header, cells, strict=False)), f"{path}:{line}")
+    header = find_header(text, path, _is_header) or _implied_header(text, path)
+    ends_in_text = _caption_columns(header.names)[0] == (len(header.names) - 1,)
+    for line, cells in read_cells(text, path, header, ends_in_text):
+        # An unclosed quote silently swallows the rows after it.
+        swallowed = (row for cell in cells for row in cell.split("\n")[1:])
+        if any(_is_image_name(row.split(header.delimiter)[0]) for row in swallowed):
+            raise DataError(f"{path}:{line}: a quotation mark is not closed")
+        row = _from_fields(zip(header.names, cells, strict=False), f"{path}:{line}")
         if not row.name:
             raise DataError(f"{path}:{line}: the image's name is missing")
         yield row
 
 
-def _cells(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
-    mark = re.escape(delimiter)
-    is_spaced = bool(re.search(rf'^[^{mark}\n]*{mark} +"', text, re.MULTILINE))  # a.jpg, "A dog"
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=is_spaced)
-    try:
-        for cells in reader:
-            # An unclosed quote silently swallows the rows after it.
-            swallowed = (line for cell in cells for line in cell.split("\n")[1:])
-            if any(_is_image_name(line.split(delimiter)[0]) for line in swallowed):
-                start = reader.line_num - "".join(cells).rstrip().count("\n")
-                raise DataError(f"{path}:{start}: a quotation mark is not closed")
-            yield reader.line_num, cells
-    except csv.Error as error:
-        raise DataError(f"{path}:{reader.line_num}: {error}") from error
+def _is_header(names: tuple[str, ...]) -> bool:
+    return bool(set(names) & set(_NAME_KEYS) and _caption_columns(names)[0])
 
 
-def _find_header(text: str, path: Path) -> tuple[str, list[str], int]:
-    """The delimiter, the column names, and how many rows come before the data."""
-    starts = {d: list(islice(_cells(text, d, path), _HEADER_SEARCH)) for d in ",;\t|"}
-    for delimiter, rows in starts.items():
-        for index, (_, cells) in enumerate(rows):
-            names = [_column_name(cell) for cell in cells]
-            if set(names) & set(_NAME_KEYS) and set(names) & set(_CAPTION_KEYS):
-                while not names[-1]:
-                    names.pop()
-                return delimiter, names, index + 1
-    for delimiter, rows in starts.items():  # two columns need no header
-        for index, (_, cells) in enumerate(rows):
+def _implied_header(text: str, path: Path) -> Header:
+    """Two columns need no header."""
+    for delimiter in DELIMITERS:
+        for index, cells in enumerate(first_rows(text, path, delimiter)):
             if len(cells) == 2 and _is_image_name(cells[0]) != _is_image_name(cells[1]):
-                names = ["file_name" if _is_image_name(cell) else "caption" for cell in cells]
-                return delimiter, names, index
+                names = ("file_name" if _is_image_name(cell) else "caption" for cell in cells)
+                return Header(delimiter, tuple(names), index)
             if any(map(_is_image_name, cells)):
                 break
     raise DataError(

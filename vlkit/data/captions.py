@@ -10,8 +10,8 @@ from pathlib import Path, PurePosixPath
 
 from vlkit.data.caption_files import CaptionRow, read_caption_file
 from vlkit.data.text_files import JSON_SUFFIXES, read_text, suffix_of
-from vlkit.errors import DataError
-from vlkit.vision.files import IMAGE_SUFFIXES, find_images
+from vlkit.errors import DataError, some_of
+from vlkit.vision.files import IMAGE_SUFFIXES, find_images, is_clutter
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +33,16 @@ class CaptionedImage:
     image: Path | bytes | None = None  # None until located, or if it is not there
 
 
+def split_named(name: str) -> str | None:
+    """Train, validation or test, for such names as "val2014"."""
+    return _SPLITS.get(re.sub(r"[\d_-]+$", "", name))
+
+
 def read_rows(path: Path) -> list[CaptionRow]:
     """The entries of a file, or of a folder, with names relative to the file's or that folder."""
-    rows = list(_folder_rows(path)) if path.is_dir() else read_caption_file(path)
+    rows = (
+        list(_folder_rows(path)) or _nested_rows(path) if path.is_dir() else read_caption_file(path)
+    )
     if not rows:
         raise DataError(
             f"{path}: found no captions: expected a .txt file beside each image, "
@@ -74,7 +81,7 @@ def locate_images(images: Iterable[CaptionedImage], path: Path) -> None:
             continue
         if by_name is None:
             by_name = defaultdict(list)
-            for found in find_images([root]):
+            for found in find_images([root], quiet=True):
                 by_name[found.name].append(found)
         # A photo of that name in another split is another photo.
         matches = [
@@ -111,13 +118,30 @@ def _folder_rows(folder: Path) -> Iterator[CaptionRow]:
             return
     parts = [p for p in sorted(folder.iterdir()) if p.name.lower() in _SPLITS and p.is_dir()]
     for part in parts:
-        for row in _folder_rows(part):
-            yield replace(row, name=f"{part.name}/{row.name}", split=part.name.lower())
-    for image in find_images([folder], skip=parts):
+        yield from (replace(row, split=part.name.lower()) for row in _rows_under(part))
+    for image in find_images([folder], skip=parts, quiet=True):
         name, sidecar = image.relative_to(folder), image.with_suffix(".txt")
         if sidecar.is_file():
             lines = filter(None, map(str.strip, read_text(sidecar).split("\n")))
             yield CaptionRow(name.as_posix(), tuple(lines))
+
+
+def _nested_rows(folder: Path) -> list[CaptionRow]:
+    """A clone from the Hub keeps its tables in data/, or in a folder for each config."""
+    inner = [
+        path for path in sorted(folder.iterdir()) if path.is_dir() and not is_clutter(path.name)
+    ]
+    inner = [path for path in inner if path.name == "data" or any(path.rglob("*.parquet"))]
+    if len(inner) > 1:
+        raise DataError(
+            f"{folder} holds several data sets; name one: {some_of([*map(str, inner)])}"
+        )
+    return [row for path in inner for row in _rows_under(path)]
+
+
+def _rows_under(part: Path) -> Iterator[CaptionRow]:
+    for row in list(_folder_rows(part)) or _nested_rows(part):
+        yield replace(row, name=row.name and f"{part.name}/{row.name}")
 
 
 def _flickr_splits(folder: Path) -> dict[str | None, str]:

@@ -47,14 +47,18 @@ class _Index:
         self.paths = [PurePosixPath(image.name or "") for image in references]
         self.by_name: dict[str, list[int]] = defaultdict(list)
         self.by_id: dict[str, list[int]] = defaultdict(list)
+        self.by_stem: dict[str, list[int]] = defaultdict(list)
         for place, (image, path) in enumerate(zip(references, self.paths, strict=True)):
             self.by_name[path.name].append(place)
+            self.by_stem[path.stem].append(place)
             for alias in {image.image_id} if image.image_id else {path.stem, _number(path)}:
                 self.by_id[str(alias)].append(place)
 
     def find(self, name: str, source: Path) -> int | None:
         path = PurePosixPath(name)
         places = self.by_name.get(path.name) or self.by_id.get(name, [])
+        if not places and not name.isdigit():  # a feature file is named after its image
+            places = self.by_stem.get(name, [])
         if not places:  # the references give bare ids, and the predictions give files
             places = self.by_name.get(path.stem) or self.by_name.get(_number(path), [])
         if len(places) > 1:  # one file name in several folders

@@ -1,13 +1,14 @@
 """Reading text and JSON, with errors that give the file and line."""
 
 import gzip
-import io
 import json
 import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import webencodings
 
 from vlkit.errors import DataError, explain
 
@@ -16,7 +17,7 @@ _BLANK = re.compile(r"\s*")
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, with or without a BOM, with any line ending, and gzipped if the name says so."""
+    """UTF-8, or UTF-16 with a BOM, with any line ending, and gzipped if the name says so."""
     try:
         with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
             return decode_text(file, path)
@@ -26,9 +27,10 @@ def read_text(path: Path) -> str:
 
 def decode_text(file: Any, source: str | Path) -> str:
     try:
-        return io.TextIOWrapper(file, encoding="utf-8-sig").read()
+        text, _ = webencodings.decode(file.read(), "utf-8", errors="strict")
     except UnicodeDecodeError as error:
         raise DataError(f"{source}: not UTF-8 text; save it as UTF-8") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def numbered_lines(text: str) -> list[tuple[int, str]]:

@@ -1,9 +1,10 @@
 """Bottom-up features (Anderson et al., CVPR 2018) from the TSV and NPZ files they are shared in."""
 
 import base64
+import re
 import zipfile
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 import torch.nn.functional as F
 
 from vlkit.errors import DataError, explain
+from vlkit.vision.files import walk
 from vlkit.vision.regions import Regions
 
 _COLUMNS = "image_id, image_w, image_h, num_boxes, boxes, features"
@@ -19,8 +21,14 @@ _COLUMNS = "image_id, image_w, image_h, num_boxes, boxes, features"
 def feature_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    named = (file for file in sorted(path.rglob("*")) if not file.name.startswith("."))
-    return [file for file in named if {".tsv", ".npz"} & set(file.suffixes)]
+    return [file for file in walk(path) if {".tsv", ".npz"} & set(file.suffixes)]
+
+
+def feature_names(image: str, image_id: str | None) -> list[str]:
+    """What an image's features may go by: its id, its file's name or stem, or the number in it."""
+    path = PurePosixPath(image)
+    numbers = (str(int(digits)) for digits in re.findall(r"\d+$", path.stem))
+    return [name for name in (image_id, path.name, path.stem, *numbers) if name]
 
 
 def read_bottom_up(

@@ -67,7 +67,7 @@ def test_whatsapp_in_any_locale_gives_what_people_wrote(stamp, tmp_path):
 
 
 def test_what_an_iphone_adds_is_left_out(tmp_path):
-    text = """[04.01.27, 21:03:11] Familie: \u200eNachrichten sind verschlüsselt.
+    text = """[04.01.27, 21:03:11] Familie:\xa0\u200eNachrichten sind verschlüsselt.
 \u200e[04.01.27, 21:03:20] Ana: \u200eBild weggelassen
 \u200e[04.01.27, 21:03:21] ~\u202fAna: >>this<< \u200e<Anhang: 1.jpg>
 [04.01.27, 21:04:01] \u202a+44 7700 900123\u202c: <3 a.jpg (the red one)"""

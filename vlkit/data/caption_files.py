@@ -40,7 +40,7 @@ _CAPTION_KEYS = (
 # "caption2", "caption_b" and pandas' "caption.1" are more of the same; "caption_de" may not be.
 _CAPTION_COLUMN = re.compile(
     rf"(?P<key>{'|'.join(_CAPTION_KEYS)})"
-    r"(?:[_.#(]*\d+\)?|_[a-z]|(?P<other>_(?!(?:ids?|number|index)$)\w+))?"
+    r"(?:[_.#(]*\d+\)?|_[a-e]|(?P<other>_(?!(?:ids?|number|index)$)\w+))?"
 )
 # Flickr8k's "name#0<tab>caption" and Flickr30k's "name| 0| caption", also with a lost separator.
 _NUMBERED = re.compile(r'\s*([^\t"]+?)(?:#\d+(?:\s+|$)|\|\s*\d+\s*[|\s]\s*)([^\t]*)\s*$')
@@ -117,7 +117,8 @@ def _records_in(value: Any, place: str) -> list[Any]:
             ]
     except (KeyError, TypeError, AttributeError) as error:
         raise DataError(f"{place}: not COCO's or Karpathy's layout (at {error})") from error
-    if set(_NAME_KEYS) & set(names := tuple(map(column_name, value))) or _caption_columns(names)[0]:
+    keys = tuple(map(column_name, value))
+    if set(_NAME_KEYS) & set(keys) or _caption_columns(keys)[0]:
         return [value]
     return [{"file_name": name, "captions": captions} for name, captions in value.items()]
 

@@ -95,7 +95,7 @@ def _is_notice(sender: str, names: Counter[str]) -> bool:
 
 def _before_own_words(line: str, text: str) -> str:
     """A line that opens with the mark has an attachment, which may follow a caption."""
-    _, mark, own = line.partition(": ")[2].partition(_OWN_WORDS)
+    _, mark, own = re.split(r":\s", line, maxsplit=1)[-1].partition(_OWN_WORDS)
     own = own.translate(_DIRECTION_MARKS).strip()
     if mark and (own == text or line.startswith(_OWN_WORDS) or own.startswith("<")):
         return text.removesuffix(own).strip()

@@ -71,11 +71,10 @@ def _identify(file: IO[bytes], path: str | None, min_side: int | None) -> Image.
         return image
 
     is_tiff = start.startswith(tuple(PREFIXES))
-    is_raw = raw.holds_raw(image) if image else False
-    is_raw |= PurePath(path or "").suffix.lower() in RAW_SUFFIXES
-    if image and not is_raw:
-        pages = ImageSequence.Iterator(image)
-        return next((page for page in pages if not raw.is_thumbnail(image)), image)
+    is_raw = PurePath(path or "").suffix.lower() in RAW_SUFFIXES
+    if isinstance(image, TiffImageFile) and not (is_raw := is_raw or raw.holds_raw(image)):
+        pages = ImageSequence.Iterator(image)  # it moves `image` itself from page to page
+        return next((image for _ in pages if not raw.is_thumbnail(image)), image)
     if (is_raw or is_tiff or path is None) and (photo := raw.develop(file, min_side)):
         return photo
     if is_raw:

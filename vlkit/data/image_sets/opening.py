@@ -3,13 +3,12 @@
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from vlkit.data.image_sets.folders import PhotoFolder
 from vlkit.data.image_sets.parquet import holds_images
-from vlkit.data.image_sets.splits import Rows, open_splits
+from vlkit.data.image_sets.splits import Rows, open_imagefolder, open_splits
 from vlkit.errors import DataError, explain
 from vlkit.vision.files import report_passed_over
 from vlkit.vision.images import Unavailable
@@ -41,7 +40,7 @@ def open_image_set(
 
 def _holds_tables(folder: PhotoFolder) -> bool:
     def with_suffix(*suffixes: str) -> list[Path]:
-        return [file for file in folder.others if file.suffix in suffixes]
+        return [file for file in folder.others if file.suffix in suffixes and file.is_file()]
 
     if not folder.photos:
         return bool(with_suffix(".parquet", ".arrow", ".tar", ".csv", ".json", ".jsonl"))
@@ -56,16 +55,10 @@ def _holds_tables(folder: PhotoFolder) -> bool:
 def _photos(folder: PhotoFolder, name: str, split: str | None, column: str | None) -> ImageSet:
     """Row numbers mean something only where `datasets` has a row for each photo, and no more."""
     if folder.photos and not folder.archives:
-        with suppress(DataError):
-            parts = open_splits(name, None, column)
-            listed = (rows[row] for rows in parts.values() for row in range(len(rows)))
-            is_whole = set(map(os.path.realpath, listed)) == set(
-                map(os.path.realpath, folder.photos)
-            )
-            if is_whole and split in (None, *parts):
-                return _numbered(
-                    {k: v for k, v in parts.items() if split in (None, k)}, name, column
-                )
+        parts = open_imagefolder(name)
+        listed = {os.path.realpath(os.fsdecode(image)) for rows in parts.values() for image in rows}
+        if split in (None, *parts) and listed == set(map(os.path.realpath, folder.photos)):
+            return _numbered({k: v for k, v in parts.items() if split in (None, k)}, name, column)
     splits = folder.splits()
     if split is not None and split not in splits.values():
         known = ", ".join(dict.fromkeys(filter(None, splits.values())))

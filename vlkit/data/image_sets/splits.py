@@ -25,6 +25,9 @@ class Rows:
     def __len__(self) -> int:
         return self.count
 
+    def __iter__(self) -> Iterator[str | bytes]:
+        return map(self.__getitem__, range(self.count))
+
     def __getitem__(self, row: int) -> str | bytes:
         cell = self.cell(row) or b""
         image = (cell["bytes"] or cell.get("path") or b"") if isinstance(cell, dict) else cell
@@ -59,6 +62,16 @@ def open_splits(name: str, split: str | None, column: str | None) -> dict[str, R
             raise DataError(f"name the images of '{name}' with --column: {columns}")
         log.warning("Passed over %s, which has no one column of images: %s", part, columns)
     return found
+
+
+def open_imagefolder(folder: str) -> dict[str, Rows]:
+    """The rows that `datasets` makes of a folder of photos; none if it sees something else."""
+    try:
+        if (builder := datasets.load_dataset_builder(folder)).name != "imagefolder":
+            return {}
+        return {part: opener(None) for part, opener in _built(builder).items()}
+    except Exception:  # the photos need no rows to be captioned
+        return {}
 
 
 def _chosen(name: str, split: str | None) -> dict[str, Opener]:

@@ -76,6 +76,9 @@ def caption(
     overwrite: OverwriteOption = False,
     device: terminal.Device = None,
     lists: Annotated[list[Path] | None, _input("--list", help="A file with a path a line.")] = None,
+    exclude: Annotated[
+        list[str] | None, _input(help="Leave out files and folders that match this glob.")
+    ] = None,
     dataset: Annotated[str | None, _input(help="A Hub id, a folder or a Parquet file.")] = None,
     split: Annotated[str | None, _input(help="Of --dataset; all by default.")] = None,
     column: Annotated[str | None, _input(help="Of --dataset, if it is not plain which.")] = None,
@@ -114,11 +117,11 @@ def caption(
         if split or column:
             raise DataError("--split and --column go with --dataset")
         paths = caption_inputs.named_paths(paths or [], lists or [])
-        inputs = caption_inputs.from_paths(paths)
+        inputs = caption_inputs.from_paths(paths, exclude or [])
     elif paths or lists or needs_files:
         raise DataError("--dataset takes no other images, and writes a table, JSON Lines or CSV")
     else:
-        inputs = caption_inputs.from_dataset(dataset, split, column)
+        inputs = caption_inputs.from_dataset(dataset, split, column, exclude or [])
     nothing = DataError(f"there are no images in {dataset or some_of(list(map(str, paths or [])))}")
     if not inputs.groups and model is None:
         raise nothing

@@ -6,17 +6,17 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from vlkit.data.dialogue import Dialogue, Record
+from vlkit.data.dialogue import Dialogue, LenientModel
 from vlkit.data.text_files import parse_json, read_text
 from vlkit.errors import DataError, explain, some_of
 
 
-class RankedImage(Record):
+class RankedImage(LenientModel):
     image: str
     probability: float
 
 
-class Answer(Record):
+class Answer(LenientModel):
     dialogue: str
     turn: int
     start: int

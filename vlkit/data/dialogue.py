@@ -15,13 +15,13 @@ MAX_TURNS = 1_000_000
 MAX_CANDIDATES = 100_000
 
 
-class Record(BaseModel):
+class LenientModel(BaseModel):
     """Chat logs carry keys of their own, such as time stamps, so unknown keys are passed over."""
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
 
-class Mention(Record):
+class Mention(LenientModel):
     start: int
     end: int
     # Gold labels, for training and scoring only.
@@ -30,7 +30,7 @@ class Mention(Record):
     silent: bool = False  # informs later answers, but gets none of its own
 
 
-class Turn(Record):
+class Turn(LenientModel):
     text: str
     speaker: str | None = None
     round: str | None = None
@@ -60,7 +60,7 @@ class Turn(Record):
         return self.text[mention.start : mention.end]
 
 
-class Dialogue(Record):
+class Dialogue(LenientModel):
     turns: list[Turn]
     id: str = ""
     topic: str | None = None

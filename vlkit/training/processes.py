@@ -93,3 +93,10 @@ def map_across_processes(
     own = own_share(items)
     batches = (own[start : start + batch_size] for start in range(0, len(own), batch_size))
     return list(gather_object([result for batch in batches for result in work(batch)]))
+
+
+def sharing_the_work(
+    embed: Callable[[Sequence[Item]], torch.Tensor],
+) -> Callable[[Sequence[Item]], torch.Tensor]:
+    """The same function, for all processes to call together."""
+    return lambda items: torch.cat(map_across_processes(lambda own: [embed(own)], items, 1024))

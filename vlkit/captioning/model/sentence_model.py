@@ -85,6 +85,10 @@ class SentenceModel(Head):
         self.weigh_evidence = nn.Linear(size, EVIDENCE_SIZE)
         nn.init.zeros_(self.weigh_evidence.weight)
         nn.init.constant_(self.weigh_evidence.bias, 0.5)
+        # A caption's end stands for its last full stop. This tells that from one inside it.
+        self.is_last_stop = nn.Linear(size, 1)
+        nn.init.zeros_(self.is_last_stop.weight)
+        nn.init.constant_(self.is_last_stop.bias, 5.0)
         self.register_buffer("locator", torch.zeros(config.feature_size, config.embedding_size))
         self.packed_output: FrozenLinear | None = None
         self.subwords = subwords
@@ -95,7 +99,7 @@ class SentenceModel(Head):
 
     def learn_to_spell(self, texts: Sequence[str]) -> None:
         """Take in the subwords that these need. That changes no trained weight."""
-        own, device = self.subwords.extended(texts), self.locator.device
+        own, device = self.subwords.extended([*texts, "a."]), self.locator.device
         stop, bos = own.mark("."), self.base.config.bos_token_id
         # No caption holds the four special ids, so they can stand for the prefix's punctuation.
         marks = {PAD: stop if bos is None else bos, START: own.mark(":"), END: stop}
@@ -105,7 +109,7 @@ class SentenceModel(Head):
         reader = HintReader(self.vocabulary, self.concepts, own, self.inputs.shape[1]).to(device)
         if hasattr(self, "reader"):
             reader.load_state_dict(self.reader.state_dict())
-        self.subwords, self.reader = own, reader
+        self.subwords, self.reader, self.stop = own, reader, FIRST + own.tokens.index(stop)
         self.reader: HintReader
 
     def use_lexicon(self, lexicon: Lexicon) -> None:
@@ -178,7 +182,11 @@ class SentenceModel(Head):
             logits = F.linear(states, self.outputs).float()
         else:
             logits = self.packed_output.forward(states).float()
-        return logits.index_fill_(1, torch.tensor([PAD, START, UNKNOWN]).to(states.device), -1e4)
+        is_last = self.is_last_stop(states).float()
+        never = is_last.new_full((len(states), 3), -1e4)
+        changes = [F.logsigmoid(is_last), F.logsigmoid(-is_last), never]
+        places = torch.tensor([END, self.stop, PAD, START, UNKNOWN], device=states.device)
+        return logits.index_add_(1, places, torch.cat(changes, dim=1))
 
     def pack(self) -> None:
         """Make the model quicker. It can then no longer be trained, moved or saved."""

@@ -2,10 +2,9 @@
 
 import hashlib
 import logging
-import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from accelerate import PartialState
 from torch import Tensor
@@ -16,7 +15,7 @@ from vlkit.text.cleaning import words_of
 from vlkit.training.captioner.corpus import Photos
 from vlkit.training.loop import Report, Reporter
 from vlkit.training.processes import own_share
-from vlkit.vision.bottom_up import feature_files, read_bottom_up
+from vlkit.vision.bottom_up import feature_files, feature_names, read_bottom_up
 from vlkit.vision.encoder import ImageEncoder
 from vlkit.vision.files import find_images
 from vlkit.vision.regions import Regions
@@ -94,8 +93,7 @@ def import_features(images: Sequence[CaptionedImage], path: Path) -> tuple[Featu
         store.write(_new_entries(path, store))
 
     def key(image: CaptionedImage) -> str | VlkitError:
-        stem = PurePosixPath(image.name or "").stem
-        names = [image.image_id, stem, *(str(int(n)) for n in re.findall(r"\d+$", stem))]
+        names = feature_names(image.name or "", image.image_id)
         return next((n for n in names if n and n in store), DataError(f"it is not in {path}"))
 
     return store, [key(image) for image in images]

@@ -13,7 +13,7 @@ from vlkit.captioning.model.word_model import WordModel
 from vlkit.training.captioner.corpus import Corpus
 from vlkit.training.loop import Schedule
 from vlkit.training.objective import Objective
-from vlkit.training.processes import map_across_processes
+from vlkit.training.processes import sharing_the_work
 
 _SHARPNESS = 100.0  # from a cosine to a logit, about as the backbones were trained
 
@@ -54,9 +54,7 @@ class Listening(Objective):
 
     @cached_property
     def targets(self) -> Tensor:
-        texts = [" ".join(words) for words in self.captions]
-        rows = map_across_processes(lambda own: [self.embed(own)], texts, batch_size=1024)
-        return torch.cat(rows)
+        return sharing_the_work(self.embed)([" ".join(words) for words in self.captions])
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -17,6 +17,7 @@ from vlkit.training.captioner.grounding import fit_lens, ground, ridge
 from vlkit.training.captioner.naming import Subjects, fit_naming
 from vlkit.training.captioner.word_ids import CaptionIds
 from vlkit.training.captioner.word_models import first_words
+from vlkit.training.processes import sharing_the_work
 
 _FOLDS = 4
 _LOCATOR_PHOTOS, _LOCATOR_RIDGE = 10_000, 0.05
@@ -40,6 +41,7 @@ def new_sentence_model(
     config = config.model_copy(update={"language_model": language, "concept_words": len(words)})
     concepts = WordScores(len(words), config.embedding_size)
     concepts.word_ids = torch.tensor(vocabulary.encode(words))
+    embed = sharing_the_work(embed)
     lexicon = Lexicon.embedded(names, embed)
     model = SentenceModel(config, vocabulary, concepts, lexicon, [], dtype)
     ground(model, corpus, embed)

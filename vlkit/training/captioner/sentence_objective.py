@@ -14,11 +14,10 @@ from vlkit.text.cleaning import as_phrase
 from vlkit.training.captioner.corpus import Corpus
 from vlkit.training.captioner.grounding import Imagination
 from vlkit.training.captioner.objective import CaptionObjective, CaptionSchedule
-from vlkit.training.processes import map_across_processes
+from vlkit.training.processes import sharing_the_work
 from vlkit.vision.regions import Regions
 
 _FITTED_PHOTOS, _RIDGE = 4000, 0.1
-_AT_ONCE = 4096
 
 
 class Sentences(CaptionObjective):
@@ -51,8 +50,9 @@ class Sentences(CaptionObjective):
     @cached_property
     def imagination(self) -> Imagination:
         chosen, embeddings = self.corpus.photos.sample_embeddings(_FITTED_PHOTOS)
-        heard = torch.cat(map_across_processes(lambda own: [self._heard(own)], chosen, _AT_ONCE))
-        return Imagination(heard, embeddings, _RIDGE, keeps_clue=True)
+        return Imagination(
+            sharing_the_work(self._heard)(chosen), embeddings, _RIDGE, keeps_clue=True
+        )
 
     def epoch(self, generator: torch.Generator) -> list[int]:
         _ = self.text_count and self.imagination  # here all processes are in step

@@ -12,7 +12,7 @@ from vlkit.training.captioner.corpus import Corpus
 from vlkit.training.captioner.word_ids import CaptionBatch, CaptionIds
 
 _LENS_STEPS, _LENS_BATCH = 100, 256
-_KEPT_SHARE = 0.4
+_RIDGE, _KEPT_SHARE = 1.0, 0.8
 _UNSEEN_CAPTIONS = 2  # one caption says less of a photo than five do, so its words count for less
 
 
@@ -85,15 +85,13 @@ class Imagination:
     """
 
     @torch.autocast("cpu", enabled=False)
-    def __init__(
-        self, clues: Tensor, embeddings: Tensor, strength: float = 1.0, keeps_clue: bool = False
-    ) -> None:
+    def __init__(self, clues: Tensor, embeddings: Tensor, keeps_clue: bool = False) -> None:
         """With `keeps_clue`, a clue is itself an embedding, and the map only corrects it. So what
         no photo has shown still comes through.
         """
         self._mean_clue, self._mean = clues.mean(dim=0), embeddings.mean(dim=0)
         kept = torch.eye(clues.shape[1]) * _KEPT_SHARE * keeps_clue
-        self._map = kept + ridge(clues, embeddings - clues @ kept, strength)
+        self._map = kept + ridge(clues, embeddings - clues @ kept, _RIDGE)
         variances, axes = torch.linalg.eigh((embeddings - self.expected(clues)).T.cov())
         self._noise = (axes * variances.clamp(min=1e-12).sqrt()).T
 

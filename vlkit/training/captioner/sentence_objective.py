@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from vlkit.captioning.decoding.grammar import SubwordGrammar
@@ -17,7 +18,7 @@ from vlkit.training.captioner.objective import CaptionObjective, CaptionSchedule
 from vlkit.training.processes import sharing_the_work
 from vlkit.vision.regions import Regions
 
-_FITTED_PHOTOS, _RIDGE = 4000, 0.1
+_FITTED_PHOTOS = 2500
 
 
 class Sentences(CaptionObjective):
@@ -50,16 +51,14 @@ class Sentences(CaptionObjective):
     @cached_property
     def imagination(self) -> Imagination:
         chosen, embeddings = self.corpus.photos.sample_embeddings(_FITTED_PHOTOS)
-        return Imagination(
-            sharing_the_work(self._heard)(chosen), embeddings, _RIDGE, keeps_clue=True
-        )
+        return Imagination(sharing_the_work(self._heard)(chosen), embeddings, keeps_clue=True)
 
     def epoch(self, generator: torch.Generator) -> list[int]:
         _ = self.text_count and self.imagination  # here all processes are in step
         return super().epoch(generator)
 
     def imagine(self, examples: list[int]) -> Tensor:
-        return self.imagination.draw(self._heard(examples))
+        return F.normalize(self.imagination.draw(self._heard(examples)), dim=-1)
 
     def weight(self, examples: Sequence[int]) -> float:
         return sum(len(ids) + 1 for own in self._ids(examples) for ids in own)

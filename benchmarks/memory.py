@@ -27,8 +27,8 @@ from vlkit.captioning.config import Architecture
 from vlkit.training.captioner.corpus import Corpus, Photos
 from vlkit.training.captioner.recipe import CaptionerRecipe
 from vlkit.training.captioner.stages import train_captioner
-from vlkit.training.captioner.word_models import new_model
-from vlkit.training.captioner.word_objectives import CrossEntropy
+from vlkit.training.captioner.words.models import new_model
+from vlkit.training.captioner.words.objectives import CrossEntropy
 from vlkit.training.run import Run, RunOptions, read_recipe
 from vlkit.vision.regions import Regions, RegionSettings
 from vlkit.vision.store import FeatureStore

@@ -26,7 +26,7 @@ from vlkit.text.vocabulary import END, PAD, START, UNKNOWN
 from vlkit.training.captioner.corpus import Corpus, Photos
 from vlkit.training.captioner.recipe import CaptionerRecipe
 from vlkit.training.captioner.stages import train_captioner
-from vlkit.training.captioner.word_objectives import CrossEntropy, SelfCritical
+from vlkit.training.captioner.words.objectives import CrossEntropy, SelfCritical
 from vlkit.training.resolver.recipe import ResolverRecipe
 from vlkit.training.run import RunOptions, read_recipe
 from vlkit.vision.regions import Regions

@@ -80,6 +80,22 @@ class Trust(Settings):
         return self.bias + sum(w * sign for w, sign in zip(self.weights, signs, strict=True))
 
 
+class WordChoice(Settings):
+    """The word-level decoder's numbers for choosing a caption, and for doubting it."""
+
+    # In search, a concept word loses for a logit under `plausible`, and for standing less than
+    # `specific` above its prior.
+    plausible: float = -3.0
+    improbable_weight: float = 0.5
+    specific: float = 4.0
+    unspecific_weight: float = 0.15
+    listener_weight: float = 0.6
+    word_cost: float = 0.08  # the recognition that a word must add, or long captions would win
+    min_support: float = 0.14  # the mean probability of an `ok` caption's concept words
+    min_score: float = -1.5
+    clear_support: float = 0.3  # a scene this plain is described, even if it looks like a screen
+
+
 class CaptionerConfig(Settings):
     backbone: BackboneName | None  # None for a head trained on imported features
     regions: RegionSettings
@@ -90,6 +106,7 @@ class CaptionerConfig(Settings):
     listener_words: int = 0  # the vocabulary's size when the listener was made; 0 for no listener
     listener_rivals: int = 0
     language_model: LanguageModel | None = None  # None for the word-level decoder
+    word_choice: WordChoice = WordChoice()
     naming: Naming = Naming()
     ranking: Ranking = Ranking()
     trust: Trust = Trust()

@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 
 from benchmarks.caption_quality import is_broken
 from tests.samples import WORDS, random_model, random_regions
+from vlkit.captioning.decoding.endings import Hypothesis, reranked
 from vlkit.captioning.decoding.grammar import Grammar
-from vlkit.captioning.decoding.search import Hypothesis, SearchSettings, _varied, search
+from vlkit.captioning.decoding.search import SearchSettings, search
+from vlkit.captioning.decoding.strategies import _varied
 from vlkit.captioning.decoding.transformers_writer import within_limit
-from vlkit.captioning.decoding.words import reranked
 from vlkit.text.vocabulary import END, START, UNKNOWN, Vocabulary
 
 VOCABULARY = Vocabulary(WORDS)

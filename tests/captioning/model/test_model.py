@@ -9,7 +9,7 @@ import torch
 
 from tests.samples import random_model, random_regions
 from vlkit import ModelError
-from vlkit.captioning.model.geometry import embed_geometry
+from vlkit.captioning.model.relations.geometry import embed_geometry
 from vlkit.captioning.model.word_model import WordModel
 from vlkit.text.vocabulary import END, START
 from vlkit.vision.regions import Regions

@@ -8,9 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from vlkit.captioning.decoding.endings import Hypothesis, reranked
 from vlkit.captioning.decoding.kinds import around_blanks
 from vlkit.captioning.decoding.relation_writer import RelationWriter
-from vlkit.captioning.decoding.search import Hypothesis, SearchSettings, reranked
+from vlkit.captioning.decoding.search import SearchSettings
 from vlkit.captioning.model.listener import recognition
 from vlkit.captioning.results import Caption
 from vlkit.errors import ImageError

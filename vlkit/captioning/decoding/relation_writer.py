@@ -8,8 +8,9 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from vlkit.captioning.decoding.endings import Hypothesis
 from vlkit.captioning.decoding.kinds import around_blanks, is_flat
-from vlkit.captioning.decoding.search import Hypothesis, SearchSettings
+from vlkit.captioning.decoding.search import SearchSettings
 from vlkit.captioning.model.head import Head
 from vlkit.captioning.results import Caption
 from vlkit.errors import DataError

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import torch
 
+from vlkit.captioning.decoding.endings import Hypothesis
 from vlkit.captioning.decoding.grammar import SubwordGrammar
 from vlkit.captioning.decoding.relation_writer import RelationWriter
-from vlkit.captioning.decoding.search import Hypothesis, SearchSettings, search
+from vlkit.captioning.decoding.search import SearchSettings, search
 from vlkit.captioning.decoding.sentences import Sentence, sentences_of, write_sentences
 from vlkit.captioning.model.explanation import explain_regions, locate_names
 from vlkit.captioning.model.sentence_model import SentenceModel

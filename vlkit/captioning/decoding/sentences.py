@@ -6,8 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from vlkit.captioning.decoding.endings import Hypothesis, reranked
 from vlkit.captioning.decoding.grammar import SubwordGrammar
-from vlkit.captioning.decoding.search import Hypothesis, SearchSettings, reranked, search
+from vlkit.captioning.decoding.search import SearchSettings, search
 from vlkit.captioning.model.hints import Hints
 from vlkit.captioning.model.lexicon import Guess
 from vlkit.captioning.model.sentence_model import SentenceModel

@@ -5,10 +5,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from vlkit.captioning.decoding.endings import Hypothesis
 from vlkit.captioning.decoding.grammar import Grammar
 from vlkit.captioning.decoding.kinds import Kinds
 from vlkit.captioning.decoding.relation_writer import RelationWriter
-from vlkit.captioning.decoding.search import Hypothesis, SearchSettings, search
+from vlkit.captioning.decoding.search import SearchSettings, search
 from vlkit.captioning.decoding.words import write_captions
 from vlkit.captioning.model.explanation import explain_regions
 from vlkit.captioning.model.word_model import WordModel
@@ -19,10 +20,6 @@ from vlkit.text.cleaning import as_sentence
 from vlkit.text.english import COLOURS, POINTING
 from vlkit.vision.regions import Regions
 
-# A caption is uncertain when the image gives its content words less than this mean probability,
-# or when its own score is this low.
-_MIN_SUPPORT, _MIN_SCORE = 0.14, -1.5
-_CLEAR_SUPPORT = 0.3  # a scene this plain is described, even if banners make it look like a screen
 # "A black and white close up photo" can be true of an image that the model makes nothing of.
 _FRAMING = POINTING | COLOURS | {"close", "closeup", "view"}
 
@@ -56,7 +53,7 @@ class WordWriter(RelationWriter):
 
     @torch.no_grad()
     def captions_of(self, regions: Regions, found: list[list[Hypothesis]]) -> list[Caption]:
-        model = self.model
+        model, choice = self.model, self.model.config.word_choice
         if not all(found):
             raise ModelError("the model's vocabulary has no words that make a sentence")
         nothing = [None] * len(regions)
@@ -67,14 +64,14 @@ class WordWriter(RelationWriter):
         captions = []
         for own, kind, why, support in zip(found, kinds, explanations, supports, strict=True):
             best, *rest = (Alternative(as_sentence(self.text_of(ids)), score) for ids, score in own)
-            is_trusted = support >= _MIN_SUPPORT and best.score >= _MIN_SCORE
+            is_trusted = support >= choice.min_support and best.score >= choice.min_score
             written = Caption(*best, "ok" if is_trusted else "uncertain", None, tuple(rest), why)
-            captions.append(kind if kind and support < _CLEAR_SUPPORT else written)
+            captions.append(kind if kind and support < choice.clear_support else written)
         return captions
 
     def _supports(self, regions: Regions, captions: list[Hypothesis]) -> list[float]:
         model, words = self.model, self.model.vocabulary.words
         if model.concepts is None:  # no evidence either way
-            return [_MIN_SUPPORT] * len(captions)
+            return [model.config.word_choice.min_support] * len(captions)
         claims = [[i for i in ids if words[i] not in _FRAMING] for ids, _ in captions]
         return model.concepts.support(model.encoder.standardise(regions.embedding), claims)

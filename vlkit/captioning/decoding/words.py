@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import torch
 
+from vlkit.captioning.decoding.endings import Hypothesis, reranked
 from vlkit.captioning.decoding.grammar import Grammar
-from vlkit.captioning.decoding.search import Hypothesis, SearchSettings, reranked, search
+from vlkit.captioning.decoding.search import SearchSettings, search
 from vlkit.captioning.model.word_model import WordModel
 from vlkit.vision.regions import Regions
 
 _SPARES = 14
-_LISTENER_WEIGHT = 0.6
-_WORD_COST = 0.08  # the recognition that a word must add, or the listener would just like them long
 
 
 @torch.no_grad()
@@ -33,8 +32,8 @@ def write_captions(
     images = [image for image, own in enumerate(found) for _ in own]
     captions = [ids for own in found for ids, _ in own]
     picked = model.recognise(captions, regions.embedding[images])
-    picked -= _WORD_COST * picked.new_tensor([len(ids) for ids in captions])
+    picked -= model.config.word_choice.word_cost * picked.new_tensor([len(ids) for ids in captions])
     return [
-        reranked(own, part, _LISTENER_WEIGHT)[: settings.n_best]
+        reranked(own, part, model.config.word_choice.listener_weight)[: settings.n_best]
         for own, part in zip(found, picked.split([len(own) for own in found]), strict=True)
     ]

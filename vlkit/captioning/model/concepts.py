@@ -3,10 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from vlkit.captioning.config import WordChoice
 from vlkit.captioning.model.layers import feed_forward
-
-_PLAUSIBLE_LOGIT, _IMPROBABLE_WEIGHT = -3.0, 0.5
-_SPECIFIC_LIFT, _UNSPECIFIC_WEIGHT = 4.0, 0.15
 
 
 class WordScores(nn.Module):
@@ -43,16 +41,16 @@ class WordScores(nn.Module):
         rows = torch.searchsorted(self.word_ids, ids).clamp(max=len(self.word_ids) - 1)
         return self.vectors[rows] * (self.word_ids[rows] == ids)[..., None]
 
-    def guidance(self, embedding: Tensor) -> Tensor:
+    def guidance(self, embedding: Tensor, choice: WordChoice) -> Tensor:
         """What search adds to each concept word's log-probability: (images, words).
 
         The decoder likes common phrases ("holding a gun") whether or not the image bears them out.
         So a word loses for being improbable here, and for being no likelier here than elsewhere.
         """
         logits = self.logits(embedding)
-        improbable = (logits - _PLAUSIBLE_LOGIT).clamp(max=0)
-        unspecific = (logits - self.bias - _SPECIFIC_LIFT).clamp(max=0)
-        return _IMPROBABLE_WEIGHT * improbable + _UNSPECIFIC_WEIGHT * unspecific
+        improbable = (logits - choice.plausible).clamp(max=0)
+        unspecific = (logits - self.bias - choice.specific).clamp(max=0)
+        return choice.improbable_weight * improbable + choice.unspecific_weight * unspecific
 
     def support(self, embedding: Tensor, captions: list[list[int]]) -> list[float]:
         """For each image, the mean probability of its caption's concept words."""

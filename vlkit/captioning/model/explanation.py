@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from vlkit.captioning.model.encoder import RegionEncoder
 from vlkit.captioning.model.layers import EncoderLayer
+from vlkit.captioning.model.relations.encoder import RegionEncoder
 from vlkit.captioning.model.sentence_model import SentenceModel
 from vlkit.captioning.results import Explanation
 from vlkit.text.cleaning import words_of

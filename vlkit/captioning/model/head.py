@@ -8,7 +8,7 @@ from torch import nn
 
 from vlkit.captioning.config import KIND, CaptionerConfig
 from vlkit.captioning.model.concepts import WordScores
-from vlkit.captioning.model.encoder import build_encoder
+from vlkit.captioning.model.relations.encoder import build_encoder
 from vlkit.loading.model_folder import (
     read_config,
     read_weights,

@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vlkit.captioning.model.concepts import Concepts
-from vlkit.captioning.model.geometry import sinusoids
 from vlkit.captioning.model.layers import EncoderLayer
+from vlkit.captioning.model.relations.geometry import sinusoids
 from vlkit.text.vocabulary import PAD, UNKNOWN
 
 # From a cosine to a logit. At the backbone's own 100, a photo with no look-alike among the rivals

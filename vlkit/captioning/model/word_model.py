@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from vlkit.captioning.config import CaptionerConfig
 from vlkit.captioning.model.concepts import Concepts
-from vlkit.captioning.model.geometry import sinusoids
 from vlkit.captioning.model.head import Head, read_captioner_config, read_vocabulary
 from vlkit.captioning.model.layers import DecoderLayer, KeysValues
 from vlkit.captioning.model.listener import Listener, recognition
+from vlkit.captioning.model.relations.geometry import sinusoids
 from vlkit.loading.hub import loading
 from vlkit.runtime.hardware import like_lengths
 from vlkit.runtime.packing import FrozenLinear, pack_linears
@@ -76,9 +76,9 @@ class WordModel(Head):
         self.packed_output: FrozenLinear | None = None
 
     def encode(self, regions: Regions) -> Memory:
-        return self.remember(*self.encoded(regions))
+        return self.remember(*self.tokens_of(regions))
 
-    def encoded(self, regions: Regions) -> tuple[Tensor, Tensor]:
+    def tokens_of(self, regions: Regions) -> tuple[Tensor, Tensor]:
         """The regions' and the concept words' tokens, and the bias on the attention each gets."""
         tokens, bias = self.encoder(regions)
         if self.concepts is not None:
@@ -95,7 +95,9 @@ class WordModel(Head):
         penalties = regions.embedding.new_zeros(len(regions), len(self.vocabulary))
         if self.concepts is not None:
             embedding = self.encoder.standardise(regions.embedding)
-            penalties[:, self.concepts.word_ids] = self.concepts.guidance(embedding)
+            penalties[:, self.concepts.word_ids] = self.concepts.guidance(
+                embedding, self.config.word_choice
+            )
         return penalties
 
     def hear(self, captions: list[list[int]]) -> Tensor:

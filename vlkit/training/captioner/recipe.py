@@ -8,9 +8,9 @@ from pydantic import Field, model_validator
 from vlkit.captioning.config import KIND, Architecture, CaptionerConfig, LanguageModel
 from vlkit.loading.backbone import BackboneName
 from vlkit.loading.model_folder import locate, read_config
-from vlkit.training.captioner.listener_objective import ListenerSchedule
 from vlkit.training.captioner.objective import CrossEntropySchedule
-from vlkit.training.captioner.word_objectives import (
+from vlkit.training.captioner.words.listener_objective import ListenerSchedule
+from vlkit.training.captioner.words.objectives import (
     SelfCriticalSchedule,
 )
 from vlkit.training.run import Recipe

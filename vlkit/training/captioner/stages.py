@@ -24,19 +24,19 @@ from vlkit.training.captioner.data import (
     read_training_images,
     split_photos,
 )
-from vlkit.training.captioner.listener_objective import Listening
 from vlkit.training.captioner.recipe import CaptionerRecipe, shape_of
-from vlkit.training.captioner.sentence_models import new_sentence_model
-from vlkit.training.captioner.sentence_objective import Sentences
-from vlkit.training.captioner.trust import fit_trust
-from vlkit.training.captioner.word_models import (
+from vlkit.training.captioner.sentences.models import new_sentence_model
+from vlkit.training.captioner.sentences.objective import Sentences
+from vlkit.training.captioner.sentences.trust import fit_trust
+from vlkit.training.captioner.words.listener_objective import Listening
+from vlkit.training.captioner.words.models import (
     Embed,
     new_word_model,
     set_rivals,
     with_new_listener,
     with_new_words,
 )
-from vlkit.training.captioner.word_objectives import CrossEntropy, SelfCritical
+from vlkit.training.captioner.words.objectives import CrossEntropy, SelfCritical
 from vlkit.training.run import Run, RunOptions, Saveable
 from vlkit.vision.encoder import ImageEncoder
 

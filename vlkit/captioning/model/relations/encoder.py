@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from vlkit.captioning.config import CaptionerConfig
-from vlkit.captioning.model.aora import OneSidedAora, TwoSidedAora
-from vlkit.captioning.model.asfa import Asfa
-from vlkit.captioning.model.geometry import GeometryAttention, embed_geometry, embed_order
 from vlkit.captioning.model.layers import EncoderLayer
+from vlkit.captioning.model.relations.aora import OneSidedAora, TwoSidedAora
+from vlkit.captioning.model.relations.asfa import Asfa
+from vlkit.captioning.model.relations.geometry import GeometryAttention, embed_geometry, embed_order
 from vlkit.vision.regions import Regions
 
 

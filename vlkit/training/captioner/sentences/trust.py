@@ -13,7 +13,7 @@ from vlkit.captioning.model.sentence_model import SentenceModel
 from vlkit.text.cleaning import words_of
 from vlkit.text.english import holds_phrase
 from vlkit.training.captioner.corpus import Photos
-from vlkit.training.captioner.naming import Subjects
+from vlkit.training.captioner.sentences.naming import Subjects
 from vlkit.training.processes import map_across_processes
 
 _FEWEST = 100  # photos

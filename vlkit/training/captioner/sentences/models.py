@@ -14,9 +14,9 @@ from vlkit.errors import DataError
 from vlkit.loading.hub import fetch, pin
 from vlkit.training.captioner.corpus import Corpus, Photos
 from vlkit.training.captioner.grounding import fit_lens, ground, ridge
-from vlkit.training.captioner.naming import Subjects, fit_naming
+from vlkit.training.captioner.sentences.naming import Subjects, fit_naming
 from vlkit.training.captioner.word_ids import CaptionIds
-from vlkit.training.captioner.word_models import first_words
+from vlkit.training.captioner.words.models import first_words
 from vlkit.training.processes import sharing_the_work
 
 _FOLDS = 4

@@ -1,0 +1,1 @@
+"""The relation-aware encoder: ORT, ASFA and AORA."""

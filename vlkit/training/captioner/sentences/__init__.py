@@ -1,0 +1,1 @@
+"""Training the captioner that has a language model."""

@@ -1,0 +1,1 @@
+"""Training the captioner that has a word-level decoder."""

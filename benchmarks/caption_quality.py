@@ -13,7 +13,7 @@ from vlkit.data.predictions import read_predictions
 from vlkit.metrics.captions import score_captions
 from vlkit.metrics.image_text import match_captions
 from vlkit.text.cleaning import words_of
-from vlkit.text.english import is_broken, singular
+from vlkit.text.english import DANGLING, is_broken, singular
 
 CLASSES = tomllib.loads(Path(__file__).with_name("coco_objects.toml").read_text("utf-8"))
 SYNONYMS = {
@@ -55,7 +55,7 @@ def main() -> None:
         found = mean(match_captions(captions, [image.image for image in images]).found)
         print(
             f"| {path.stem} | {scores['cider_d']:.3f} | {scores['bleu4']:.3f} | {absent:.1%} "
-            f"| {mean(map(is_broken, captions)):.1%} | {found:.3f} "
+            f"| {mean(is_broken(caption, DANGLING) for caption in captions):.1%} | {found:.3f} "
             f"| {mean(len(words_of(caption)) for caption in captions):.1f} |"
         )
 

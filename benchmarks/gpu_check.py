@@ -32,6 +32,7 @@ from vlkit.vision.regions import RegionSettings
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples" / "photos").iterdir())
 NOUNS = "cat cup rocket woman man table camera spoon".split()
 PHOTOS, BATCH = 384, 48
+STAGE = {"epochs": 1, "batch_size": BATCH}
 GPU = sys.argv[1] if len(sys.argv) > 1 else "cuda"
 
 
@@ -74,15 +75,13 @@ def compare_training(train, recipe_class, changes: dict, folder: Path, data) -> 
             )
 
 
-def check_captioning(folder: Path, backbone: str, photos: list[Path]) -> None:
-    stage = {"epochs": 1, "batch_size": BATCH}
+def check_captioning(folder: Path, backbone: str, photos: list[Path], decoder: dict) -> None:
     changes = {
         "start_from": "scratch",
         "backbone": {"name": backbone},
         "architecture": {"dropout": 0.0},
-        "cross_entropy": stage,
-        "self_critical": stage,
-    }
+        "cross_entropy": STAGE,
+    } | decoder
     compare_training(train_captioner, CaptionerRecipe, changes, folder, [photos[0].parent])
     embeddings, captions = [], []
     for device, dtype in [(GPU, torch.bfloat16), ("cpu", torch.float32)]:
@@ -142,8 +141,19 @@ def main() -> None:
         folder = Path(name)
         os.environ["VLKIT_CACHE"] = str(folder / "cache")
         backbone = str(save_backbone(folder / "backbone"))
-        check_captioning(folder / "captioner", backbone, make_photos(folder / "photos"))
-        check_resolving(folder / "resolver", backbone, str(save_language_model(folder / "lm")))
+        photos, language = make_photos(folder / "photos"), str(save_language_model(folder / "lm"))
+        (lexicon := folder / "lexicon.txt").write_text(f"-: {', '.join(NOUNS)}")
+        decoders = {
+            "words": {"self_critical": STAGE},
+            "sentences": {
+                "regions": {"unmerged": 0.5, "segments": 16},
+                "language_model": {"name": language},
+                "lexicon": lexicon,
+            },
+        }
+        for kind, decoder in decoders.items():
+            check_captioning(folder / kind, backbone, photos, decoder)
+        check_resolving(folder / "resolver", backbone, language)
 
 
 if __name__ == "__main__":

@@ -9,12 +9,20 @@ from hypothesis import settings
 from PIL import Image
 
 from benchmarks.random_models import save_backbone, save_language_model
-from tests.samples import PHOTOS, chats, tiny_captioner_recipe, tiny_resolver_recipe, write_shapes
+from tests.samples import (
+    PHOTOS,
+    chats,
+    tiny_captioner_recipe,
+    tiny_resolver_recipe,
+    tiny_sentence_fields,
+    write_shapes,
+)
 from vlkit import Captioner, Resolver
 from vlkit.cli.app import main
+from vlkit.training.captioner.recipe import CaptionerRecipe
 from vlkit.training.captioner.stages import train_captioner
 from vlkit.training.resolver.recipe import train_resolver
-from vlkit.training.run import RunOptions
+from vlkit.training.run import RunOptions, read_recipe
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -57,6 +65,14 @@ def shapes(tmp_path_factory):
 def tiny_captioner(tmp_path_factory, backbone, shapes):
     folder = tmp_path_factory.mktemp("captioner")
     train_captioner(tiny_captioner_recipe(backbone, epochs=25), RunOptions(folder), [shapes])
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_sentence_captioner(tmp_path_factory, backbone, language_model, shapes):
+    fields = tiny_sentence_fields(backbone, language_model, tmp_path_factory.mktemp("names"), 25)
+    folder = tmp_path_factory.mktemp("sentence-captioner")
+    train_captioner(read_recipe(None, CaptionerRecipe, fields), RunOptions(folder), [shapes])
     return folder
 
 

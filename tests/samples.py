@@ -74,6 +74,15 @@ def tiny_captioner_recipe(backbone, epochs=2, **changes):
     return read_recipe(None, CaptionerRecipe, tiny_captioner_fields(backbone, epochs) | changes)
 
 
+def tiny_sentence_fields(backbone, language_model, folder, epochs, **schedule):
+    (folder / "lexicon.txt").write_text("box: *crate, carton\n-: *paper=sheet, kite\n")
+    return tiny_captioner_fields(backbone, epochs, **schedule) | {
+        "regions": {"count": 16, "unmerged": 0.5, "segments": 4},
+        "language_model": {"name": language_model, "rank": 4, "picture_tokens": 2},
+        "lexicon": str(folder / "lexicon.txt"),
+    }
+
+
 def tiny_resolver_fields(backbone, language_model):
     return {
         "start_from": "scratch",

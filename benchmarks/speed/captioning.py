@@ -1,4 +1,4 @@
-"""From JPEG files to captions, and the decoder alone."""
+"""From JPEG files to captions."""
 
 import tempfile
 from pathlib import Path
@@ -10,11 +10,10 @@ from PIL import Image
 
 from benchmarks.speed.timing import DTYPE, compare
 from vlkit import Captioner
-from vlkit.captioning.decoding.search import search
 from vlkit.captioning.decoding.transformers_writer import DEFAULT_PROMPT
 from vlkit.loading.hub import fetch, load_weights
 
-SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+SMOLVLM = "HuggingFaceTB/SmolVLM-500M-Instruct"
 _FEW = 8
 
 
@@ -44,7 +43,7 @@ def time_captioning(photos: list[Path]) -> None:
         smolvlm.generate(**inputs.to(DTYPE), max_new_tokens=20, do_sample=False)
 
     sizes = count, len(few)
-    compare("A JPEG to a caption", "SmolVLM-256M, greedy, no tiles", ours, with_smolvlm, sizes)
+    compare("A JPEG to a caption", "SmolVLM-500M, greedy, no tiles", ours, with_smolvlm, sizes)
 
     blip = transformers.BlipForConditionalGeneration(transformers.BlipConfig()).to(DTYPE).eval()
     for_blip = transformers.BlipImageProcessor()
@@ -71,35 +70,6 @@ def time_captioning(photos: list[Path]) -> None:
         compare(
             work, "vlkit on the small files", lambda: list(captioner(large)), ours, (count,) * 2
         )
-
-    regions = writer.encoder.encode([writer.encoder.view(path) for path in photos[:16]])
-    parts = writer.model.config.architecture
-    sizes = {
-        "vocab_size": len(writer.model.vocabulary),
-        "d_model": parts.width,
-        "decoder_layers": parts.decoder_layers,
-        "decoder_attention_heads": parts.heads,
-        "decoder_ffn_dim": 4 * parts.width,
-        "encoder_layers": 0,
-        "encoder_attention_heads": parts.heads,
-    }
-    bart = transformers.BartForConditionalGeneration(transformers.BartConfig(**sizes))
-    bart.to(DTYPE).eval()
-    model, guidance = writer.model, writer.model.guidance(regions)
-    tokens, bias = model.encoded(regions)
-
-    def generate() -> None:
-        encoded = transformers.modeling_outputs.BaseModelOutput(tokens.to(DTYPE))
-        bart.generate(encoder_outputs=encoded, **same)
-
-    def decode() -> None:
-        with writer.computing():
-            search(
-                model, writer.grammar, model.remember(tokens, bias), writer.settings, None, guidance
-            )
-
-    peer = "`generate` on a BART decoder of that size"
-    compare("The decoder alone", peer, decode, generate, (len(regions),) * 2)
 
 
 def _enlarged(path: Path, folder: Path) -> Path:

@@ -228,3 +228,10 @@ def test_answers_about_a_repaired_candidate_are_done_again(resolve, write_chats,
     assert resolve(path := write_chats("chats.jsonl", 0, 1), "-o", OUT).code == 1
     shape("blue").save(album / "c.png")
     assert_resumes_as_unbroken(resolve, path)
+
+
+def test_sampling_resumes_as_unbroken(caption):
+    arguments = "album", "--sample", "--seed", 3, "--temperature", 3
+    caption(*arguments, "-o", OUT)
+    cut(OUT, 1)
+    assert_resumes_as_unbroken(caption, *arguments)

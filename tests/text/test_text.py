@@ -2,8 +2,8 @@ from collections import Counter
 
 import pytest
 
-from vlkit.text.cleaning import as_sentence, words_of
-from vlkit.text.english import head_noun
+from vlkit.text.cleaning import as_phrase, as_sentence, words_of
+from vlkit.text.english import head_noun, holds_phrase
 from vlkit.text.vocabulary import UNKNOWN, Vocabulary
 
 
@@ -21,7 +21,7 @@ def test_cleaning_is_minimal(raw, clean):
 
 
 def test_words_become_a_sentence():
-    assert as_sentence(["a", "cat"]) == "A cat."
+    assert as_sentence("a cat") == "A cat."
 
 
 def test_extending_a_vocabulary_keeps_its_ids():
@@ -41,3 +41,35 @@ def test_extending_a_vocabulary_keeps_its_ids():
 )
 def test_topic_gives_its_noun(topic, noun):
     assert head_noun(topic) == noun
+
+
+@pytest.mark.parametrize(
+    "plural, name",
+    [
+        *zip(
+            "tomatoes cookies pies buses berries kiwis".split(),
+            "tomato cookie pie bus berry kiwi".split(),
+            strict=True,
+        ),
+        *zip(
+            "leaves knives gloves giraffes glasses horses".split(),
+            "leaf knife glove giraffe glass horse".split(),
+            strict=True,
+        ),
+        *zip("men people boxes boys dog's".split(), "man person box boy dog".split(), strict=True),
+    ],
+)
+def test_a_plural_holds_its_name(plural, name):
+    assert holds_phrase(["two", plural], name) and not holds_phrase(["two", plural], "pig")
+
+
+@pytest.mark.parametrize(
+    "sentence", ["A cat.", "SUV on a road.", "iPhone on a desk.", "一只猫。", 'A sign says "Stop!"']
+)
+def test_a_sentence_comes_back_from_its_phrase(sentence):
+    assert as_sentence(as_phrase(sentence)) == sentence
+
+
+def test_a_phrase_loses_loose_spaces_and_keeps_a_proper_name():
+    assert as_phrase("A man 's dog , running .") == "a man's dog, running"
+    assert as_phrase("Luna sits.", proper={"Luna"}) == "Luna sits"

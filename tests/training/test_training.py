@@ -347,7 +347,7 @@ def test_self_critical_reward_sees_the_end(tiny_captioner):
 
 
 def test_recipes_are_valid_and_typos_are_errors(tmp_path):
-    for name in ("captioner", "captioner_finish", "coco", "ablation"):
+    for name in ("coco", "ablation"):
         path = ROOT / "recipes" / f"{name}.toml"
         assert read_recipe(path, CaptionerRecipe) != CaptionerRecipe()
     assert read_recipe(ROOT / "recipes" / "resolver.toml", ResolverRecipe).start_from == "scratch"

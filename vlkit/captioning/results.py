@@ -13,7 +13,7 @@ class Alternative(NamedTuple):
 
 
 class Explanation(NamedTuple):
-    regions: list[Box]  # those that ASFA weighted most, strongest first
+    regions: list[Box]  # those that speak most for the caption, strongest first
     relations: list[tuple[Box, Box]]  # the strongest, each from its query to its key
 
 

@@ -32,9 +32,7 @@ def parse_names(lines: Iterable[str], source: object = "names") -> list[Name]:
 
 
 def read_names(path: Path) -> list[Name]:
-    if not (names := parse_names(read_text(path).split("\n"), path)):
-        raise DataError(f"{path}: there are no names in it")
-    return names
+    return _some(parse_names(read_text(path).split("\n"), path), path)
 
 
 def read_lexicon(path: Path) -> list[Name]:
@@ -47,11 +45,17 @@ def read_lexicon(path: Path) -> list[Name]:
         if not colon:
             raise DataError(f"{path}:{number}: expected 'cover: name, name', or '-: name, name'")
         cover = None if head.strip() == "-" else _name(head, f"{path}:{number}")
-        for member in map(str.strip, members.split(",")):
+        for member in filter(None, map(str.strip, members.split(","))):
             name = _name(member.lstrip("*"), f"{path}:{number}")
             names.append(name._replace(cover=cover and cover.text, is_everyday=member[0] == "*"))
         names += [cover] if cover else []
-    return _merged(names)
+    return _some(_merged(names), path)
+
+
+def _some(names: list[Name], path: Path) -> list[Name]:
+    if not names:
+        raise DataError(f"{path}: there are no names in it")
+    return names
 
 
 def _name(entry: str, place: str) -> Name:

@@ -13,6 +13,10 @@ Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
 MakeLinear = Callable[[str, Tensor, Tensor | None, str], nn.Module]
 
 
+def is_llama(model_type: str | None, activation: str | None) -> bool:
+    return model_type in ("llama", "vllama3", "mistral", "qwen2") and activation == "silu"
+
+
 class Rotation(NamedTuple):
     """Rotary position embedding, with the sines signed so that it is a roll and two products."""
 

@@ -12,10 +12,6 @@ from vlkit.language.tree_attention import TreeAttention
 from vlkit.runtime.packing import FrozenLinear
 
 
-def is_llama(config: Any) -> bool:
-    return config.model_type in ("llama", "mistral", "qwen2") and config.hidden_act == "silu"
-
-
 class FrozenLlama:
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
         """Takes the layers out of `model`, one at a time, so that none is held twice."""

@@ -1,9 +1,8 @@
 """A Llama's files, read without transformers, whose import takes longer than a photo does."""
 
 import json
-import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from pydantic import BaseModel
@@ -11,16 +10,15 @@ from safetensors import safe_open
 from torch import Tensor
 
 from vlkit.errors import ModelError
+from vlkit.language.layer import is_llama
 
 _EMBEDDING = "embed_tokens.weight"
-_FAMILIES = re.compile(r"v?llama3?|mistral|qwen2")
 
 
 class LlamaConfig(BaseModel):
     hidden_size: int
     num_hidden_layers: int
     num_key_value_heads: int
-    hidden_act: Literal["silu"] = "silu"
     rms_norm_eps: float = 1e-6
     rope_theta: float = 10_000
     bos_token_id: int | None = None
@@ -34,7 +32,7 @@ class PretrainedLlama:
         fields: dict[str, Any] = whole.get("text_config", whole)
         rope = fields.get("rope_parameters") or fields.get("rope_scaling") or {}
         is_plain = rope.get("rope_type", rope.get("type", "default")) == "default"
-        if not (_FAMILIES.fullmatch(fields.get("model_type", "")) and is_plain):
+        if not (is_llama(fields.get("model_type"), fields.get("hidden_act", "silu")) and is_plain):
             raise ModelError(
                 f"{folder} is not a Llama, Mistral or Qwen2 with plain rotary positions"
             )

@@ -1,5 +1,7 @@
 """The closed classes of English words that search and matching need to know."""
 
+import re
+
 from vlkit.text.cleaning import words_of
 
 ARTICLES = frozenset("a an the".split())
@@ -27,6 +29,11 @@ DANGLING = (
     DETERMINERS | PREPOSITIONS | CONJUNCTIONS | AUXILIARIES | {"very", "several", "he", "she"}
 ) - {"her", "up", "down", "out", "inside"}
 
+# Those that cannot end a sentence at all. The others can: "a watering can", "with trees behind".
+NEVER_LAST = DANGLING - set(
+    "can will above below behind beneath underneath alongside on off by past over across".split()
+)
+
 # Words that point at an image without saying anything of it.
 POINTING = frozenset(
     """one ones other others another same both all photo picture pic image it's that's itself
@@ -43,6 +50,15 @@ _PLURAL_ENDINGS = (
     *[(ending, ending) for ending in ("ss", "us", "is")],
     ("ies", "y"),
     ("s", ""),
+)
+_IRREGULAR = dict(
+    pair.split(":")
+    for pair in """men:man women:woman children:child people:person feet:foot teeth:tooth
+    geese:goose mice:mouse oxen:ox cacti:cactus fungi:fungus""".split()
+)
+_NUMBER, _STEM_ENDS = (
+    re.compile(r"(?<=\w)(?:(ie?s?|ys?)|(ves?|fe?s?)|(s*e?s?))$"),
+    ("", "i", "f", ""),
 )
 
 
@@ -64,17 +80,19 @@ def singular(noun: str) -> str:
     return noun
 
 
-def is_broken(caption: str) -> bool:
-    """It stops mid-phrase, or repeats a pair of words that says something."""
+def is_broken(caption: str, endings: frozenset[str] = NEVER_LAST) -> bool:
+    """It stops on one of the `endings`, or repeats a pair of words that says something."""
     words = words_of(caption)
     pairs = [p for p in zip(words, words[1:], strict=False) if set(p) - FUNCTION_WORDS - COLOURS]
-    return not words or words[-1] in DANGLING or len(set(pairs)) < len(pairs)
+    return not words or words[-1] in endings or len(set(pairs)) < len(pairs)
 
 
 def holds_phrase(words: list[str], phrase: str) -> bool:
     """Whether it stands among the words, singular or plural."""
-    return f" {singulars(words_of(phrase))} " in f" {singulars(words)} "
+    return f" {numberless(words_of(phrase))} " in f" {numberless(words)} "
 
 
-def singulars(words: list[str]) -> str:
-    return " ".join(singular(word.removesuffix("'s")) for word in words)
+def numberless(words: list[str]) -> str:
+    """A key that is the same for "pie" and "pies", "leaf" and "leaves". It is not English."""
+    singulars = (_IRREGULAR.get(word, word).removesuffix("'s") for word in words)
+    return " ".join(_NUMBER.sub(lambda end: _STEM_ENDS[end.lastindex or 0], w) for w in singulars)

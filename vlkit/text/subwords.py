@@ -18,6 +18,8 @@ class Subwords:
     def __init__(self, tokenizer: Tokenizer, tokens: Iterable[int] = ()) -> None:
         self.tokenizer, self.tokens = tokenizer, list(dict.fromkeys(tokens))
         self._ids = {token: index for index, token in enumerate(self.tokens, FIRST)}
+        first = tokenizer.encode("a", add_special_tokens=False).tokens[0]
+        self._space = "" if first.startswith(_WORD_MARKS) else " "  # some put their own first
 
     @classmethod
     def of_model(cls, folder: Path, tokens: Iterable[int] = ()) -> Self:
@@ -52,5 +54,6 @@ class Subwords:
         return [(p.startswith(_WORD_MARKS), p.lstrip("".join(_WORD_MARKS))) for p in pieces]
 
     def _tokenize(self, texts: Sequence[str]) -> list[list[int]]:
-        found = self.tokenizer.encode_batch_fast([f" {t}" for t in texts], add_special_tokens=False)
+        spaced = [self._space + text for text in texts]
+        found = self.tokenizer.encode_batch_fast(spaced, add_special_tokens=False)
         return [own.ids for own in found]

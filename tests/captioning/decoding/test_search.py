@@ -5,13 +5,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.caption_quality import is_broken
 from tests.samples import WORDS, random_model, random_regions
 from vlkit.captioning.decoding.endings import Hypothesis, reranked
 from vlkit.captioning.decoding.grammar import Grammar
 from vlkit.captioning.decoding.search import SearchSettings, search
 from vlkit.captioning.decoding.strategies import _varied
 from vlkit.captioning.decoding.transformers_writer import within_limit
+from vlkit.text.english import DANGLING, is_broken
 from vlkit.text.vocabulary import END, START, UNKNOWN, Vocabulary
 
 VOCABULARY = Vocabulary(WORDS)
@@ -19,8 +19,8 @@ GRAMMAR = Grammar(VOCABULARY)
 
 
 def find(model, regions, seed=0, **settings):
-    generator = torch.Generator().manual_seed(seed)
-    return search(model, GRAMMAR, model.encode(regions), SearchSettings(**settings), generator)
+    seeds = range(seed, seed + len(regions))
+    return search(model, GRAMMAR, model.encode(regions), SearchSettings(**settings), seeds)
 
 
 def allowed(ids):
@@ -65,7 +65,7 @@ def test_captions_are_whole_within_the_limit_and_scored_as_without_a_cache(seed,
     assert [score for _, score in found] == sorted((score for _, score in found), reverse=True)
     for ids, score in found:
         assert 0 < len(ids) <= limit and min(ids) > UNKNOWN
-        assert not is_broken(" ".join(VOCABULARY.decode(ids)))
+        assert not is_broken(" ".join(VOCABULARY.decode(ids)), DANGLING)
         assert score == pytest.approx(uncached_score(model, regions, ids), abs=1e-4)
 
 

@@ -84,7 +84,7 @@ class DistinctWriter:
         writer, asked = self.writer, self.writer.settings
         moved = F.normalize(photo.embedding + _SHIFT * difference.to(writer.device), dim=-1)
         width = max(_BEAMS, asked.beams, asked.n_best)
-        beams = SearchSettings(beams=width, n_best=width, max_words=asked.max_words)
+        beams = SearchSettings(n_best=width, max_words=asked.max_words)
         drawing = {"sample": True, "n_best": _SAMPLES, "temperature": _TEMPERATURE}
         samples = asked.model_copy(update=drawing)
         drafts: dict[tuple[int, ...], Hypothesis] = {}
@@ -101,8 +101,6 @@ class DistinctWriter:
         def ranked(drafts: list[Hypothesis], heard: Tensor) -> list[Hypothesis]:
             return reranked(drafts, recognition(heard.cpu(), own, rivals), _WEIGHT)
 
-        if not drafts:
-            return []
         if (guessed := self.writer.hear(drafts)) is not None:
             best = ranked(drafts, guessed)[: max(_FINALISTS, wanted)]
             drafts = [draft for draft in drafts if draft.ids in [ids for ids, _ in best]]

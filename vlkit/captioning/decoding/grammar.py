@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor, nn
 
-from vlkit.text.english import COLOURS, DANGLING, FUNCTION_WORDS
+from vlkit.text.english import COLOURS, DANGLING, FUNCTION_WORDS, NEVER_LAST
 from vlkit.text.subwords import Subwords
 from vlkit.text.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
 
-_LOOP = 4  # a run of this many subwords comes once
+_LOOP = 4  # a run of this many subwords comes once, if it spans two words
+_MOST_SUBWORDS_A_WORD = 8  # as in a script that the language model spells in bytes
 
 
 class Grammar(nn.Module):
@@ -59,23 +60,28 @@ class SubwordGrammar(nn.Module):
     def __init__(self, subwords: Subwords) -> None:
         super().__init__()
         spellings = subwords.spellings()
-        dangling = torch.tensor([starts and word in DANGLING for starts, word in spellings])
+        dangling = torch.tensor([starts and word in NEVER_LAST for starts, word in spellings])
         dangling[START] = True
         self.register_buffer("dangling", dangling, persistent=False)
         starts = torch.tensor([starts for starts, _ in spellings])
         self.register_buffer("starts_word", starts, persistent=False)
 
     def most_tokens(self, max_words: int) -> int:
-        return 3 * max_words + 8
+        return _MOST_SUBWORDS_A_WORD * max_words
 
     def forward(self, ids: Tensor, max_words: int) -> Tensor:
-        """True for each subword that cannot follow `ids`. Past the limit, none can."""
+        """True for each subword that cannot follow `ids`. Past the limit, none can.
+
+        A row may run past the limit and be lost, since each of its prefixes is an ending too.
+        """
         banned = torch.zeros(len(ids), len(self.dangling), dtype=torch.bool, device=ids.device)
         if ids.shape[1] > _LOOP:
             earlier = ids.unfold(1, _LOOP, 1)
             repeats = (earlier[..., :-1] == ids[:, None, 1 - _LOOP :]).all(dim=-1)
+            repeats &= self.starts_word[earlier].sum(dim=-1) > 1
             banned.scatter_(1, earlier[..., -1].where(repeats, PAD), True)
         banned[:, [PAD, START, UNKNOWN]] = True
         banned[:, END] = self.dangling[ids[:, -1]]
-        words = 1 + self.starts_word[ids[:, 2:]].sum(dim=1, keepdim=True)
-        return banned | (words > max_words)
+        words = min(1, ids.shape[1] - 1) + self.starts_word[ids[:, 2:]].sum(dim=1, keepdim=True)
+        # The last word must be one that a sentence can end on.
+        return banned | (words > max_words) | (self.dangling & (words == max_words - 1))

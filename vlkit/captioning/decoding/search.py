@@ -12,6 +12,7 @@ from vlkit.captioning.config import CaptionerConfig
 from vlkit.captioning.decoding.endings import Endings, Hypothesis
 from vlkit.captioning.decoding.grammar import Grammar, SubwordGrammar
 from vlkit.captioning.decoding.strategies import Beams, Sampling
+from vlkit.errors import ModelError
 from vlkit.settings import Settings
 from vlkit.text.vocabulary import START
 
@@ -81,7 +82,9 @@ def search(
             break
         rows.advance(step.totals, step.parents, step.tokens)
     found, each = endings.best(strategy.wanted, spares), strategy.groups
-    joined = (sum(found[image * each : (image + 1) * each], []) for image in range(images))
+    joined = [sum(found[image * each : (image + 1) * each], []) for image in range(images)]
+    if not all(joined):
+        raise ModelError("the model's vocabulary has no words that make a sentence")
     return [sorted(own, key=lambda hypothesis: -hypothesis.score) for own in joined]
 
 

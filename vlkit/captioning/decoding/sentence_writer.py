@@ -14,7 +14,6 @@ from vlkit.captioning.model.explanation import explain_regions, locate_names
 from vlkit.captioning.model.sentence_model import SentenceModel
 from vlkit.captioning.results import Alternative, Caption
 from vlkit.data.name_lists import Name
-from vlkit.errors import ModelError
 from vlkit.runtime.hardware import fastest_dtype
 from vlkit.text.cleaning import as_sentence
 from vlkit.text.encoder import TextEncoder
@@ -71,8 +70,6 @@ class SentenceWriter(RelationWriter):
 
     @torch.no_grad()
     def _finished(self, regions: Regions, found: list[list[Sentence]]) -> list[Caption]:
-        if not all(found):
-            raise ModelError("the model's vocabulary has no words that make a sentence")
         trust, explanations = self.model.config.trust, None
         if self.explain:
             named = locate_names(self.model, regions, [best.text for best, *_ in found])

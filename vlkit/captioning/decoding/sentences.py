@@ -12,7 +12,7 @@ from vlkit.captioning.decoding.search import SearchSettings, search
 from vlkit.captioning.model.hints import Hints
 from vlkit.captioning.model.lexicon import Guess
 from vlkit.captioning.model.sentence_model import SentenceModel
-from vlkit.text.cleaning import words_of
+from vlkit.text.cleaning import as_sentence, words_of
 from vlkit.text.english import holds_phrase, is_broken
 from vlkit.vision.regions import Regions
 
@@ -75,6 +75,8 @@ def _ranked(
     model: SentenceModel, hints: Hints, picture: int, found: list[Hypothesis]
 ) -> list[Hypothesis]:
     weights = model.config.ranking
+    # "On grass" and "on grass," would be printed alike.
+    found = list({as_sentence(model.subwords.decode(h.ids)): h for h in found[::-1]}.values())
     merits: Tensor = torch.tensor(
         [
             weights.named * signs.named
@@ -84,4 +86,4 @@ def _ranked(
             for text, signs in sentences_of(model, hints, picture, found)
         ]
     )
-    return reranked(found, merits, 1.0) if found else []
+    return reranked(found, merits, 1.0)

@@ -14,7 +14,6 @@ from vlkit.captioning.decoding.words import write_captions
 from vlkit.captioning.model.explanation import explain_regions
 from vlkit.captioning.model.word_model import WordModel
 from vlkit.captioning.results import Alternative, Caption
-from vlkit.errors import ModelError
 from vlkit.runtime.hardware import fastest_dtype
 from vlkit.text.cleaning import as_sentence
 from vlkit.text.english import COLOURS, POINTING
@@ -54,8 +53,6 @@ class WordWriter(RelationWriter):
     @torch.no_grad()
     def captions_of(self, regions: Regions, found: list[list[Hypothesis]]) -> list[Caption]:
         model, choice = self.model, self.model.config.word_choice
-        if not all(found):
-            raise ModelError("the model's vocabulary has no words that make a sentence")
         nothing = [None] * len(regions)
         kinds = self.kinds(regions.embedding) if self.kinds else nothing
         explanations = explain_regions(model.encoder, regions) if self.explain else nothing

@@ -27,8 +27,6 @@ def write_captions(
         return search(model, grammar, memory, settings, seeds, guidance)
     every_beam = settings.model_copy(update={"n_best": max(settings.beams, settings.n_best)})
     found = search(model, grammar, memory, every_beam, seeds, guidance, _SPARES)
-    if not all(found):
-        return found
     images = [image for image, own in enumerate(found) for _ in own]
     captions = [ids for own in found for ids, _ in own]
     picked = model.recognise(captions, regions.embedding[images])

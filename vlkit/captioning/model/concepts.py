@@ -7,6 +7,10 @@ from vlkit.captioning.config import WordChoice
 from vlkit.captioning.model.layers import feed_forward
 
 
+def prompts_for(words: list[str]) -> list[str]:
+    return [f"a photo of {word}." for word in words]
+
+
 class WordScores(nn.Module):
     """Scores every content word against an image.
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from vlkit.captioning.config import Naming
+from vlkit.captioning.model.concepts import prompts_for
 from vlkit.data.name_lists import Name
 
 _SHARPNESS = 100.0  # from a cosine to a logit, about as the backbones were trained
@@ -52,7 +53,7 @@ class Lexicon(nn.Module):
         embed: Callable[[Sequence[str]], Tensor],
         centre: Tensor | None = None,
     ) -> Self:
-        vectors = embed([f"a photo of {phrase}." for name in names for phrase in name.looks])
+        vectors = embed(prompts_for([phrase for name in names for phrase in name.looks]))
         lexicon = cls(names, vectors.shape[1])
         lexicon.centre = vectors.mean(dim=0) if centre is None else centre.cpu()
         vectors = vectors - lexicon.centre
@@ -66,11 +67,10 @@ class Lexicon(nn.Module):
         """With a user's names, which take the place of any that are spelt or described alike."""
         added = self.embedded(names, embed, self.centre)
         added.bias += bias
-        taken = {phrase.lower() for name in names for phrase in name.looks}
+        taken = {phrase.lower(): name.text for name in names for phrase in name.looks}
         is_kept = torch.tensor([name.text.lower() not in taken for name in self.names])
         kept = [name for name, stays in zip(self.names, is_kept, strict=True) if stays]
-        # A cover that a user's name has taken the place of covers nothing now.
-        kept = [n._replace(cover=None) if n.cover and n.cover.lower() in taken else n for n in kept]
+        kept = [n._replace(cover=n.cover and taken.get(n.cover.lower(), n.cover)) for n in kept]
         state, rows = {k: v.cpu() for k, v in self.state_dict().items()}, is_kept[self.owners.cpu()]
         for key in ("codes", "steps", "bias"):
             state[key] = torch.cat([state[key][rows], getattr(added, key)])

@@ -60,6 +60,7 @@ class SentenceModel(Head):
     concepts: WordScores
     inputs: Tensor  # the language model's embeddings of `subwords`
     outputs: Tensor
+    token_scale: Tensor  # their usual size
     locator: Tensor  # from a region's features to its share of the picture's embedding
 
     def __init__(
@@ -93,6 +94,7 @@ class SentenceModel(Head):
         self.packed_output: FrozenLinear | None = None
         self.subwords = subwords
         self.learn_to_spell([] if tokens else self._known_texts())
+        self.register_buffer("token_scale", self.inputs[FIRST:].std())
 
     def _known_texts(self) -> list[str]:
         return [*self.vocabulary.words[FIRST:], *(name.text for name in self.lexicon.names)]
@@ -134,7 +136,7 @@ class SentenceModel(Head):
         """Each picture's (tokens, size): a first token, the picture's own, and then the hints'."""
         first = self.inputs[PAD].expand(len(regions), 1, -1)
         if self.summary is not None:
-            seen = self.summary(*self.encoder(regions)) * self.inputs[FIRST:].std()
+            seen = self.summary(*self.encoder(regions)) * self.token_scale
             first = torch.cat([first, seen], dim=1)
         told = self.reader(hints, self.inputs, separator=UNKNOWN)
         return [torch.cat(parts) for parts in zip(first, told, strict=True)]

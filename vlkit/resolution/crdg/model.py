@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vlkit.errors import ModelError
-from vlkit.language.llama import FrozenLlama, is_llama
+from vlkit.language.layer import is_llama
+from vlkit.language.llama import FrozenLlama
 from vlkit.language.token_tree import TokenTree
 from vlkit.loading.hub import fetch, load_tokenizer, load_weights, loading, loading_quietly, pin
 from vlkit.loading.model_folder import read_weights, write_weights
@@ -124,7 +125,9 @@ class Crdg(nn.Module):
         From then on it runs only through `catch_up`.
         """
         base, device = self.merged().model.base_model, self.model.device
-        if device.type == "cpu" and is_llama(base.config):
+        if device.type == "cpu" and is_llama(
+            base.config.model_type, getattr(base.config, "hidden_act", None)
+        ):
             self.llama = FrozenLlama(base, repeatable_dtype(device))
         else:
             pack_linears(base)

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from vlkit.captioning.model.concepts import prompts_for
 from vlkit.captioning.model.head import Head
 from vlkit.training.captioner.corpus import Corpus
 from vlkit.training.captioner.word_ids import CaptionBatch, CaptionIds
@@ -28,10 +29,6 @@ def ground(model: Head, corpus: Corpus, embed: Callable[[Sequence[str]], Tensor]
     concepts.centre = vectors.mean(dim=0)
     concepts.vectors = F.normalize(vectors - concepts.centre, dim=-1)
     concepts.bias = log_priors(words, *corpus.count_words())
-
-
-def prompts_for(words: list[str]) -> list[str]:
-    return [f"a photo of {word}." for word in words]
 
 
 def log_priors(words: list[str], counts: Counter[str], captions: int) -> Tensor:
@@ -92,7 +89,7 @@ class Imagination:
         self._mean_clue, self._mean = clues.mean(dim=0), embeddings.mean(dim=0)
         kept = torch.eye(clues.shape[1]) * _KEPT_SHARE * keeps_clue
         self._map = kept + ridge(clues, embeddings - clues @ kept, _RIDGE)
-        variances, axes = torch.linalg.eigh((embeddings - self.expected(clues)).T.cov())
+        variances, axes = torch.linalg.eigh((embeddings - self.expected(clues)).T.cov(correction=0))
         self._noise = (axes * variances.clamp(min=1e-12).sqrt()).T
 
     @torch.autocast("cpu", enabled=False)

@@ -45,7 +45,12 @@ def new_sentence_model(
     lexicon = Lexicon.embedded(names, embed)
     model = SentenceModel(config, vocabulary, concepts, lexicon, [], dtype)
     ground(model, corpus, embed)
-    model.locator = _locator(corpus.photos, has_halves=config.regions.segments is not None)
+    regions, is_siglip = (
+        config.regions,
+        config.backbone and config.backbone.fetch().family == "siglip",
+    )
+    has_halves = bool(is_siglip and regions.segments and regions.source == "backbone")
+    model.locator = _locator(corpus.photos, has_halves)
     return model, _fit_lenses(model, corpus)
 
 

@@ -7,10 +7,13 @@ from torch import Tensor
 
 from vlkit.captioning.model.lexicon import Lexicon
 from vlkit.text.cleaning import words_of
-from vlkit.text.english import ARTICLES, COLOURS, FUNCTION_WORDS, singulars
+from vlkit.text.english import ARTICLES, COLOURS, FUNCTION_WORDS, PREPOSITIONS, numberless
 
 _STEPS, _BATCH, _LONGEST = 60, 512, 5
 _WITHIN_A_SUBJECT = ARTICLES | {"of", "and"}
+_NOUNS_IN_ING = set(
+    "building painting drawing engraving carving ring ceiling railing swing".split()
+)
 
 
 class Subjects:
@@ -18,27 +21,33 @@ class Subjects:
 
     def __init__(self, lexicon: Lexicon) -> None:
         self.numbers = {
-            singulars(words_of(phrase)): number
+            numberless(words_of(phrase)): number
             for synonyms in (slice(1, None), slice(1))  # a name's own spelling wins
             for number, name in enumerate(lexicon.names)
             for phrase in name.looks[synonyms]
         }
+        # "Sky" and "skis" share a key.
+        self.exact = {tuple(words_of(n.text)): number for number, n in enumerate(lexicon.names)}
 
     def __call__(self, caption: str) -> list[int]:
         words, found = words_of(caption), list[int]()
         while words:
             size, number = self._longest(words)
-            ends = words[0] in FUNCTION_WORDS - _WITHIN_A_SUBJECT or words[0].endswith("ing")
-            if found and ends and (number is None or size == 1):
+            word, is_last = words[0], not words[1:] or words[1] in PREPOSITIONS
+            # "An orange cat" has no orange in it, and "a dog swimming in a lake" is about the dog.
+            is_colour = size == 1 and word in COLOURS and not is_last
+            is_verb = size == 1 and word.endswith("ing") and word not in _NOUNS_IN_ING
+            if word in FUNCTION_WORDS - _WITHIN_A_SUBJECT or (is_verb and found):
                 break
-            if number is not None and (size > 1 or words[0] not in COLOURS):
+            if number is not None and not is_colour:
                 found.append(number)
             del words[:size]
         return found
 
     def _longest(self, words: list[str]) -> tuple[int, int | None]:
         for size in range(min(_LONGEST, len(words)), 0, -1):
-            if (number := self.numbers.get(singulars(words[:size]))) is not None:
+            number = self.exact.get(tuple(words[:size]), self.numbers.get(numberless(words[:size])))
+            if number is not None:
                 return size, number
         return 1, None
 

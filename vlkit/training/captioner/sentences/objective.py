@@ -33,13 +33,15 @@ class Sentences(CaptionObjective):
         """`focused` stands in for `model.focus` on the photos that its lenses were fitted on."""
         super().__init__(corpus, schedule)
         self.model, self.embed, self.focused = model, embed, focused
+        self.proper = {name.text.split()[0] for name in model.lexicon.names}
         spelt = (self._phrases(example) for example in range(len(corpus)))
         model.learn_to_spell([phrase for own in spelt for phrase in own])
         self.grammar = SubwordGrammar(model.subwords)
 
     def _phrases(self, example: int) -> list[str]:
         limit = self.model.config.architecture.max_words
-        return [as_phrase(" ".join(text.split()[:limit])) for text in self.corpus.raw(example)]
+        phrases = (as_phrase(text, self.proper) for text in self.corpus.raw(example))
+        return [" ".join(phrase.split()[:limit]) for phrase in phrases]
 
     def _ids(self, examples: Sequence[int]) -> list[list[list[int]]]:
         return [self.model.subwords.encode(self._phrases(example)) for example in examples]

@@ -7,11 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vlkit.captioning.config import CaptionerConfig
+from vlkit.captioning.model.concepts import prompts_for
 from vlkit.captioning.model.word_model import WordModel
 from vlkit.text.english import FUNCTION_WORDS
 from vlkit.text.vocabulary import UNKNOWN, Vocabulary
 from vlkit.training.captioner.corpus import Corpus
-from vlkit.training.captioner.grounding import fit_lens, ground, log_priors, prompts_for
+from vlkit.training.captioner.grounding import fit_lens, ground, log_priors
 from vlkit.training.captioner.word_ids import CaptionIds
 
 Embed = Callable[[Sequence[str]], Tensor] | None  # None where there is no backbone

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import numpy as np
 
-from vlkit.data.agos import read_agos
 from vlkit.data.answers import Answer
+from vlkit.data.chats.agos import read_agos
 from vlkit.data.dialogue import Dialogue, Turn
 from vlkit.data.dialogue_files import read_dialogues
 from vlkit.metrics.image_text import text_similarity

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from vlkit import DataError
+from vlkit.data.chats.transcript import parse_line
 from vlkit.data.dialogue_files import read_dialogues
-from vlkit.data.transcript import parse_line
 
 CLEAN = [("Ana", "idea: the café one"), ("Ben Ode", "no, the dog"), ("Ana", "ok")]
 TURNS = [{"speaker": speaker, "text": text} for speaker, text in CLEAN]

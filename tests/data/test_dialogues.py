@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from vlkit import DataError
-from vlkit.data.agos import read_agos
+from vlkit.data.chats.agos import read_agos
+from vlkit.data.chats.transcript import parse_transcript
 from vlkit.data.dialogue import MAX_TURN_LENGTH, name_images
 from vlkit.data.dialogue_files import read_dialogues, scan_dialogues
-from vlkit.data.transcript import parse_transcript
 
 CLEAN = "Ana: look at the dog wearing a beanie\nBen: oh I love >>that one<<!\n"
 

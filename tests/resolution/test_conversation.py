@@ -11,9 +11,9 @@ from PIL import Image
 
 from tests.samples import PHOTOS, chats, shape
 from vlkit import DataError, ImageError, Resolver
+from vlkit.data.chats.transcript import parse_transcript
 from vlkit.data.dialogue import Dialogue, Mention, Turn
 from vlkit.data.dialogue_files import read_dialogues
-from vlkit.data.transcript import parse_transcript
 from vlkit.resolution.answering import Answerer
 
 IMAGES = {path.stem: path for path in sorted(PHOTOS.iterdir())}

@@ -11,9 +11,9 @@ from pydantic import ValidationError
 
 from vlkit.cli.output.record_formats import Record
 from vlkit.cli.output.terminal import Tally
+from vlkit.data.chats.transcript import parse_line
 from vlkit.data.dialogue import Dialogue
 from vlkit.data.text_files import parse_json
-from vlkit.data.transcript import parse_line
 from vlkit.errors import DataError, VlkitError, explain
 from vlkit.resolution.conversation import Conversation
 from vlkit.resolution.resolver import Resolver

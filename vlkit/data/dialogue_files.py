@@ -11,11 +11,11 @@ from typing import Any
 from pydantic import ValidationError
 from striprtf.striprtf import rtf_to_text
 
-from vlkit.data import agos
-from vlkit.data.chat_logs import as_dialogue, group_turns, is_turn, read_table, table_header
+from vlkit.data.chats import agos
+from vlkit.data.chats.logs import as_dialogue, group_turns, is_turn, read_table, table_header
+from vlkit.data.chats.transcript import has_speakers, parse_transcript
 from vlkit.data.dialogue import Dialogue
 from vlkit.data.text_files import JSON_SUFFIXES, numbered_lines, parse_json, read_text, suffix_of
-from vlkit.data.transcript import has_speakers, parse_transcript
 from vlkit.errors import DataError, explain
 
 _JSON_START = re.compile(r'\s*(\[\s*){0,2}\{\s*"')

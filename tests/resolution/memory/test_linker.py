@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from tests.samples import chats
+from vlkit.data.chats.transcript import parse_transcript
 from vlkit.data.dialogue import Dialogue
-from vlkit.data.transcript import parse_transcript
 from vlkit.resolution.config import MemorySettings
 from vlkit.resolution.matching.queries import Queries
 from vlkit.resolution.memory.linker import Linker

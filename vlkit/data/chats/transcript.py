@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from vlkit.data.chats.messengers import CLOCK, DATE, Message, read_paste, read_whatsapp
 from vlkit.data.dialogue import Mention, Turn
-from vlkit.data.messengers import CLOCK, DATE, Message, read_paste, read_whatsapp
 from vlkit.data.text_files import numbered_lines
 from vlkit.errors import DataError, explain
 

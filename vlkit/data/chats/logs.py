@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from vlkit.data.chats.messengers import Message
+from vlkit.data.chats.transcript import turns_of
 from vlkit.data.dialogue import Turn
-from vlkit.data.messengers import Message
 from vlkit.data.tables import Header, column_name, find_header, read_cells
-from vlkit.data.transcript import turns_of
 from vlkit.errors import DataError, explain, some_of
 
 _LISTS = ("turns", "messages", "conversations", "conversation")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.samples import ROOT, shape
+from tests.samples import ROOT, shape, tiny_captioner_fields
 from vlkit import Captioner, DataError, Resolver
 from vlkit.storage.guard import Guard
 
@@ -40,6 +40,9 @@ SCORE = "evaluate captions --predictions mine.csv --references"
         "caption album -o soft",
         "caption album -o hard",
         "caption soft --html album/a.png",
+        "caption --dataset album -o album/a.png",
+        "caption --dataset album -o hard",
+        "caption album --names album/a.txt --sidecar",
         "caption --list album/a.txt -o album/a.txt",
         "caption --list album/a.txt --sidecar",
         "resolve chat.txt --images album -o chat.txt",
@@ -62,6 +65,8 @@ def test_an_output_that_is_an_input_is_refused(vlkit, write_chats, no_models, co
     for name in ("mine.csv", "other.csv", "gold/captions.csv"):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text("image,caption\na.png,a box\nb.png,a cat\n")
+    for name in ("album/.a.png.vlkit", "talks/.chat.txt.vlkit"):
+        Path(name).touch()  # left by results that once had the name
     before = snapshot()
     result = vlkit(*command.split(), "--overwrite")
     assert result.code == 2 and "input" in result.err and snapshot() == before
@@ -81,6 +86,26 @@ def test_the_model_is_an_input(vlkit, tiny_captioner, album):
     before = snapshot()
     result = vlkit("caption", "album", "--model", "model", "-o", "model/config.json", "--overwrite")
     assert "also an input" in result.err and snapshot() == before
+
+
+@pytest.mark.parametrize("option", ["--data", "--texts", "--config", "lexicon"])
+def test_training_replaces_none_of_its_inputs(vlkit, backbone, shapes, album, option):
+    fields = tiny_captioner_fields(backbone)
+    text = '{"a.png": ["a red box"]}'
+    if option == "--config":
+        text = json.dumps(fields)
+    elif option == "lexicon":
+        text = "-: box"
+        fields |= {"lexicon": "model/vocabulary.json", "language_model": {"name": backbone}}
+    Path("recipe.json").write_text(json.dumps(fields))
+    Path("model").mkdir()
+    Path("model/config.json").write_text('{"vlkit": "captioner", "format_version": 5}')
+    Path("model/vocabulary.json").write_text(text)
+    more = [] if option == "lexicon" else [option, "model/vocabulary.json"]
+    before = snapshot()
+    arguments = "--data", shapes, "--config", "recipe.json", *more, "-o", "model", "--overwrite"
+    result = vlkit("train", "captioner", *arguments)
+    assert "vocabulary.json is also an input" in result.err and snapshot() == before
 
 
 def test_scores_that_lie_among_the_references_can_be_written_again(vlkit, album):

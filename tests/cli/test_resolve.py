@@ -85,9 +85,11 @@ def test_live_chat_on_standard_input(resolve, dialogues, monkeypatch):
 def live(resolve, dialogues, monkeypatch):
     """Each line's records, and its error if it was refused."""
 
-    def run(*lines):
+    def run(*lines, encoding="utf-8"):
         text = "\n".join(line if isinstance(line, str) else json.dumps(line) for line in lines)
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+        monkeypatch.setattr(
+            sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode(encoding, "surrogatepass")))
+        )
         replies, own = [], []
         for record in resolve("-", "--images", dialogues.parent, "--acknowledge").records:
             if "done" in record:
@@ -101,6 +103,14 @@ def live(resolve, dialogues, monkeypatch):
 
 def turn(text, **keys):
     return {"text": text, "mentions": [{"start": 0, "end": len(text)}], **keys}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_live_chat_may_be_utf_16_and_a_bad_line_fails_alone(live, encoding):
+    first, bad, last = "Zoë: 上 >>the red box<<\r", "Ben: \udc00", "Ben: >>it<<"
+    replies = live("\ufeff" + first, bad, last, encoding=encoding)
+    assert replies.pop(1) == "not UTF-8 text" and replies == live(first, last)
+    assert [answer["start"] for (answer,) in replies] == [2, 0]
 
 
 def test_named_conversations_know_nothing_of_each_other(live):

@@ -10,6 +10,7 @@ import pytest
 
 from tests.samples import random_model, shape
 from vlkit import Captioner, Resolver
+from vlkit.data.image_sets.splits import Rows
 
 OUT = Path("out")
 
@@ -150,9 +151,7 @@ def test_a_resumed_page_is_the_unbroken_one(caption):
     assert page.read_text("utf-8") == whole
 
 
-def test_a_changed_row_of_a_data_set_is_done_again(caption, album, tmp_path, monkeypatch):
-    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
-
+def test_a_changed_row_of_a_data_set_is_done_again(caption, album, datasets_cache):
     def save(*names):
         cells = [{"bytes": (album / f"{name}.png").read_bytes(), "path": None} for name in names]
         rows = datasets.Dataset.from_dict({"photo": cells})
@@ -162,6 +161,47 @@ def test_a_changed_row_of_a_data_set_is_done_again(caption, album, tmp_path, mon
     caption("--dataset", "saved", "-o", OUT)
     save("c", "b")
     assert_resumes_as_unbroken(caption, "--dataset", "saved")
+
+
+@pytest.fixture
+def datasets_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
+
+
+@pytest.mark.parametrize("extra", ["d.png", "steam train.png"])  # named by row, and by path
+def test_a_folder_as_a_data_set_resumes_from_anywhere(
+    caption, album, captioned, datasets_cache, monkeypatch, extra
+):
+    shape("red", 5).save(album / extra)
+    caption("--dataset", "album", "-o", out := album / "out.jsonl")
+    cut(out, 2)
+    monkeypatch.chdir(album)
+    captioned.clear()
+    assert_resumes_as_unbroken(caption, "--dataset", ".", out=out)
+    assert captioned[:-4] == ["c.png", extra]
+
+
+def test_rows_that_cannot_be_checked_are_not_lost(caption, album, datasets_cache, monkeypatch):
+    def unplugged(self, row):
+        raise ConnectionError("the network is down")
+
+    for name, split in [("a", "train"), ("b", "test")]:
+        rows = datasets.Dataset.from_dict({"photo": [(album / f"{name}.png").read_bytes()]})
+        rows.to_parquet(f"set/data/{split}-00000-of-00001.parquet")
+    caption("--dataset", "set", "--split", "train", "-o", OUT)
+    assert "data set or split" in refusal(caption, "--dataset", "set", "--split", "test")
+    with monkeypatch.context() as patch:
+        patch.setattr(Rows, "__getitem__", unplugged)
+        assert "the network is down" in refusal(caption, "--dataset", "set")
+    assert_resumes_as_unbroken(caption, "--dataset", "set")
+
+
+def test_a_named_photo_that_is_gone_keeps_its_row_and_sidecar(caption, album):
+    caption(*(photos := ["album/a.png", "album/b.png", "--sidecar"]), "-o", OUT)
+    (album / "a.png").unlink()
+    assert "album/a.png, which cannot be read" in refusal(caption, *photos)
+    assert "red" in (album / "a.txt").read_text()
 
 
 def test_feature_files_resume_only_while_they_are_the_same(vlkit, album):
@@ -179,6 +219,7 @@ def test_feature_files_resume_only_while_they_are_the_same(vlkit, album):
     cut(OUT, 1)
     assert_resumes_as_unbroken(vlkit, *arguments)
     assert OUT.read_text().count('"caption"') == 3
+    assert "need images" in refusal(vlkit, *arguments, "--exclude", "0.npz")
     save("0.npz", 9)
     assert "the features differed" in refusal(vlkit, *arguments)
 
@@ -228,3 +269,17 @@ def test_answers_about_a_repaired_candidate_are_done_again(resolve, write_chats,
     assert resolve(path := write_chats("chats.jsonl", 0, 1), "-o", OUT).code == 1
     shape("blue").save(album / "c.png")
     assert_resumes_as_unbroken(resolve, path)
+
+
+def test_answers_outlast_a_drive_that_is_unplugged(resolve, write_chats, album):
+    resolve(path := write_chats("chats.jsonl", 0), "-o", OUT)
+    album.rename("elsewhere")
+    assert "no image of its dialogue '1'" in refusal(resolve, path)
+
+
+def test_answers_in_the_folder_of_chats_are_no_chat(resolve, write_chats):
+    write_chats("chats.jsonl", 0)
+    resolve(".", "-o", out := Path("chats.json"))
+    whole = out.read_text()
+    cut(out, 1)
+    assert resolve(".", "-o", out, "--resume").code == 0 and out.read_text() == whole

@@ -181,3 +181,13 @@ def test_a_folder_gives_its_chats_and_not_its_other_tables(tmp_path):
     (tmp_path / "metadata.csv").write_text("file_name,text\na.jpg,A dog\n")
     found = {chat.id: spoken(chat) for chat in read_dialogues(tmp_path)}
     assert found == {"a.csv": CLEAN, "a": CLEAN, "b": CLEAN}
+
+
+@pytest.mark.parametrize("key", ["conversationId", "Chat_ID", "session", "dialog-id"])
+def test_two_users_chats_in_one_log_stay_apart(tmp_path, key):
+    rows = [{"speaker": "user", "text": "hi", key: name} for name in ("ana", "ben", "ana")]
+    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    table = [rows[0].keys(), *(row.values() for row in rows)]
+    (tmp_path / "log.csv").write_text("\n".join(map(",".join, table)))
+    for path in tmp_path.iterdir():
+        assert {chat.id: len(chat.turns) for chat in read_dialogues(path)} == {"ana": 2, "ben": 1}

@@ -103,6 +103,12 @@ def test_a_clone_is_read_from_its_tables_a_group_of_rows_at_a_time(monkeypatch):
     assert not list(Path("cache").rglob("*.arrow"))
 
 
+def test_a_clone_can_be_the_working_folder(monkeypatch):
+    write_table("data/train-00000-of-00001.parquet", "a")
+    monkeypatch.chdir("set")
+    assert contents(".") == {"./train/0": "a"}
+
+
 @pytest.mark.parametrize("has_default", [False, True])
 def test_several_configs(has_default, caplog):
     for name in ("cats", "dogs"):

@@ -4,7 +4,8 @@ import httpx2
 import pytest
 from huggingface_hub import constants, hf_hub_download, snapshot_download
 
-from vlkit.errors import ModelError
+from vlkit import Captioner, Resolver
+from vlkit.errors import DataError, ModelError
 from vlkit.loading.backbone import BackboneName
 from vlkit.loading.hub import fetch, pin, revision_of
 
@@ -91,6 +92,19 @@ def test_a_revision_is_named_either_way(hub):
     assert (backbone.name, backbone.revision) == (NAME, old)  # the key of stored features
     with pytest.raises(ModelError, match="two revisions"):
         fetch(f"{NAME}@v1", "main")
+
+
+@pytest.mark.parametrize("head, tiny", [(Captioner, "tiny_captioner"), (Resolver, "tiny_resolver")])
+def test_both_heads_take_a_revision(hub, request, head, tiny):
+    local = request.getfixturevalue(tiny)
+    commit = hub.push({p.name: p.read_bytes() for p in local.iterdir() if p.is_file()}, "v1")
+    hub.push(NEWER)
+    assert head.from_pretrained(NAME, revision="v1").folder.name == commit
+    with pytest.raises(ModelError, match="no such branch"):
+        head.from_pretrained(NAME, revision="v2")
+    for name in (None, local):
+        with pytest.raises(DataError, match="a model on the Hub"):
+            head.from_pretrained(name, revision="v1")
 
 
 def test_naming_a_branch_refreshes_the_cache(hub):

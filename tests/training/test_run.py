@@ -99,6 +99,12 @@ def test_the_starting_model_is_an_input(tmp_path):
     assert_refused(tmp_path, "also an input", recipe={"start_from": str(tmp_path)}, overwrite=True)
 
 
+def test_an_input_is_not_deleted_with_the_earlier_model_which_may_lie_among_the_data(tmp_path):
+    train(output := tmp_path / "model", files=["weights.bin", "old.bin"])
+    assert_refused(output, "old.bin is also an input", inputs=[output / "old.bin"], overwrite=True)
+    train(output, inputs=[tmp_path], overwrite=True)
+
+
 def test_a_run_of_version_0_5_is_refused_with_the_reason_and_can_be_overwritten(tmp_path):
     (tmp_path / "run").mkdir()
     record = {"recipe": {"start_from": "scratch", "main": {"epochs": 2}}, "data": "0" * 64}

@@ -64,3 +64,19 @@ def test_features_named_after_the_whole_file_name_are_found(tmp_path):
     ((name, _),) = read_bottom_up(tmp_path)
     assert name in feature_names(f"val2014/{image}", "42")
     assert name not in feature_names("COCO_val2014_000000000043.jpg", "43")
+
+
+def test_a_model_trains_on_features_named_after_whole_file_names(tmp_path, vlkit, backbone):
+    names = {"COCO_val2014_000000000042.jpg": "cat", "COCO_val2014_000000000042.png": "dog"}
+    (folder := tmp_path / "features").mkdir()
+    for place, name in enumerate(names):
+        np.savez(folder / f"{name}.npz", x=np.eye(2, 8, 4 * place), bbox=BOXES)
+    captions = {f"val2014/{name}": [f"a {noun}"] * 2 for name, noun in names.items()}
+    (tmp_path / "c.json").write_text(json.dumps(captions))
+    (tmp_path / "r.json").write_text(json.dumps(tiny_captioner_fields(backbone, epochs=60)))
+    inputs = "--data", tmp_path / "c.json", "--features", folder, "--config", tmp_path / "r.json"
+    assert vlkit("train", "captioner", *inputs, "--output", tmp_path / "m").code == 0
+    records = vlkit("caption", folder, "--model", tmp_path / "m", "--format", "jsonl").records
+    assert {record["image"]: record["caption"] for record in records} == {
+        name: f"A {noun}." for name, noun in names.items()
+    }

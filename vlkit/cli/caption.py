@@ -151,7 +151,8 @@ def caption(
         sample=sample,
         **search | ({} if beams is None else {"beams": beams}),
     )
-    if captioner.reads_features and (sidecar or html or distinct or format == Format.IMAGEFOLDER):
+    needs_images = sidecar or html or distinct or exclude or dataset or format == Format.IMAGEFOLDER
+    if captioner.reads_features and needs_images:
         raise DataError("this model reads feature files, and those options need images")
     if distinct:
         captioner.distinct([])  # a model that cannot do it says so before any file is touched

@@ -1,6 +1,5 @@
 """`vlkit resolve -`: chats on standard input, answered a line at a time."""
 
-import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,9 +10,11 @@ from pydantic import ValidationError
 
 from vlkit.cli.output.record_formats import Record
 from vlkit.cli.output.terminal import Tally
+from vlkit.data.chats.logs import CHAT_KEYS
 from vlkit.data.chats.transcript import parse_line
 from vlkit.data.dialogue import Dialogue
-from vlkit.data.text_files import parse_json
+from vlkit.data.tables import column_name
+from vlkit.data.text_files import decode_lines, parse_json
 from vlkit.errors import DataError, VlkitError, explain
 from vlkit.resolution.conversation import Conversation
 from vlkit.resolution.resolver import Resolver
@@ -21,8 +22,6 @@ from vlkit.resolution.results import Resolution, as_record
 from vlkit.settings import Settings
 
 _NAME = "stdin"
-# A turn's unknown keys are passed over, but these tell whose chat it is.
-_LABEL = re.compile(r"(conv(ersation)?|dialog(ue)?|chat|session)[-_]?(id)?", re.IGNORECASE)
 
 
 class _Correction(Settings):
@@ -48,7 +47,7 @@ class _Chat:
         # Any other "end" is the log's own, such as a time.
         if commands := [key for key in commands if key != "end" or fields[key] is True]:
             raise DataError(f"a turn and '{commands[0]}' need a line each")
-        labels = {key: value for key, value in fields.items() if _LABEL.fullmatch(key)}
+        labels = {key: value for key, value in fields.items() if column_name(key) in CHAT_KEYS}
         first = labels if self.labels is None else self.labels
         if changed := [key for key in first | labels if first.get(key) != labels.get(key)]:
             raise DataError(f"'{changed[0]}' has changed; name separate chats with 'conversation'")
@@ -98,13 +97,14 @@ def serve(
     tally: Tally,
 ) -> None:
     chats = _Chats(resolver, chat)
-    for number, raw in enumerate(sys.stdin.buffer, 1):
+    for number, line in enumerate(decode_lines(sys.stdin.buffer), 1):
         reply: Record = {"done": number}
         try:
-            line = raw.decode("utf-8-sig").strip()
+            if line is None:
+                raise DataError("not UTF-8 text")
             records = chats.handle(_fields(line, number)) if line else []
             tally.done += 1
-        except (VlkitError, ValidationError, UnicodeDecodeError) as error:
+        except (VlkitError, ValidationError) as error:
             records, place = [], f"{_NAME}:{number}: "
             reply["error"] = explain(error).removeprefix(place)
             tally.failure(place + reply["error"])

@@ -1,6 +1,6 @@
 """`vlkit resolve`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -67,6 +67,7 @@ def resolve(
 ) -> None:
     """Tell which image each mention in a dialogue means."""
     from vlkit.data.dialogue import name_images
+    from vlkit.data.dialogue_files import scan_dialogues
 
     is_live, tally = str(dialogue) == "-", terminal.Tally()
     is_json = format == Format.JSONL if format else out is not None or acknowledge
@@ -80,7 +81,9 @@ def resolve(
     named = name_images(find_images(images or []))
     if images and not named:
         raise DataError(f"there are no images in {', '.join(map(str, images))}")
-    dialogues = [] if is_live else list(_usable(dialogue, named, topic, find_mentions, tally))
+    answers = [out] if out and destination.is_own() else []  # they may lie among the chats
+    entries = [] if is_live else scan_dialogues(dialogue, named, skip=answers)
+    dialogues = list(_usable(entries, dialogue, topic, find_mentions, tally))
     if not (is_live or dialogues):
         tally.exit()
         raise DataError(f"{dialogue}: there are no dialogues in it")
@@ -137,12 +140,14 @@ def resolve(
 
 
 def _usable(
-    path: Path, images: dict[str, Path], topic: str | None, find: bool, tally: terminal.Tally
+    entries: Iterable["Dialogue | DataError"],
+    path: Path,
+    topic: str | None,
+    find: bool,
+    tally: terminal.Tally,
 ) -> Iterator["Dialogue"]:
-    from vlkit.data.dialogue_files import scan_dialogues
-
     ids: set[str] = set()
-    for entry in scan_dialogues(path, images):
+    for entry in entries:
         if isinstance(entry, DataError):
             tally.failure(str(entry))
         elif entry.id in ids:

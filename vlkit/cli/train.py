@@ -55,7 +55,8 @@ def captioner(
     if features is not None:
         changes["regions"] = {"source": "imported"}
     recipe = read_recipe(config, CaptionerRecipe, changes)
-    with _running(output, resume, overwrite, device) as options:
+    inputs = [config, features, *data, *(texts or [])]
+    with _running(output, resume, overwrite, device, inputs) as options:
         train_captioner(recipe, options, data, texts or [], features)
 
 
@@ -83,7 +84,8 @@ def crdg(
         [dialogue for path in paths for dialogue in read_dialogues(path)]
         for paths in (data, linking_data or [])
     )
-    with _running(output, resume, overwrite, device) as options:
+    inputs = [config, *data, *(linking_data or [])]
+    with _running(output, resume, overwrite, device, inputs) as options:
         train_resolver(recipe, options, dialogues, more)
 
 
@@ -94,7 +96,7 @@ def _changes(from_scratch: bool, stage: str, epochs: int | None) -> dict[str, ob
 
 @contextmanager
 def _running(
-    output: Path, resume: bool, overwrite: bool, device: str | None
+    output: Path, resume: bool, overwrite: bool, device: str | None, inputs: list[Path | None]
 ) -> Iterator["RunOptions"]:
     from vlkit.training.run import RunOptions
 
@@ -114,4 +116,4 @@ def _running(
             elif bars.disable and report.step and report.step % max(1, report.steps // 10) == 0:
                 terminal.say(place + loss)  # a log file gets no bars
 
-        yield RunOptions(output, resume, overwrite, device, show)
+        yield RunOptions(output, resume, overwrite, device, show, list(filter(None, inputs)))

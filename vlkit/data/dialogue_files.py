@@ -1,8 +1,9 @@
 """Reading dialogues from a transcript, JSON, a table, or a folder of those."""
 
+import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -36,16 +37,21 @@ def read_dialogues(path: Path, images: Mapping[str, Path] | None = None) -> list
 
 
 def scan_dialogues(
-    path: Path, images: Mapping[str, Path] | None = None
+    path: Path, images: Mapping[str, Path] | None = None, skip: Iterable[Path] = ()
 ) -> Iterator[Dialogue | DataError]:
-    """Like `read_dialogues`, but a bad dialogue yields its error and the rest go on."""
+    """Like `read_dialogues`, but a bad dialogue yields its error and the rest go on.
+
+    `skip` leaves files of a folder out.
+    """
     if not path.is_dir():
         yield from _scan_file(path, images or {}, path.stem)
     elif any(path.rglob(agos.LOG)):
         yield from agos.read_agos(path)
     else:
         visible = (file for file in sorted(path.iterdir()) if not file.name.startswith("."))
-        if not (files := list(filter(_is_chat_file, visible))):
+        skipped = set(map(os.path.realpath, skip))
+        files = [f for f in visible if os.path.realpath(f) not in skipped and _is_chat_file(f)]
+        if not files:
             yield DataError(f"{path}: there is no chat in it (.json, .jsonl, .txt, .rtf or .csv)")
         stems = Counter(file.stem for file in files)
         for file in files:

@@ -1,10 +1,12 @@
 """Reading text and JSON, with errors that give the file and line."""
 
+import codecs
 import gzip
 import json
 import re
 import zlib
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,8 @@ from vlkit.errors import DataError, explain
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _BLANK = re.compile(r"\s*")
+_UNDECODED = "\ud800"  # half a character, which no decoded text holds
+codecs.register_error("vlkit.mark", lambda error: (_UNDECODED, error.end))  # type: ignore[attr-defined]
 
 
 def read_text(path: Path) -> str:
@@ -31,6 +35,27 @@ def decode_text(file: Any, source: str | Path) -> str:
     except UnicodeDecodeError as error:
         raise DataError(f"{source}: not UTF-8 text; save it as UTF-8") from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def decode_lines(stream: Any) -> Iterator[str | None]:
+    """Each line as soon as it has come, stripped. None for one that cannot be decoded."""
+    first = stream.readline()  # the library's own stream would wait for three bytes
+    _, encoding = webencodings.decode(first, "utf-8")
+    chunks, parts = chain([first], iter(stream.read1, b"")), []
+
+    def line() -> str | None:
+        text = "".join(parts)
+        return None if _UNDECODED in text else text.removeprefix("\ufeff").strip()
+
+    for text in codecs.iterdecode(chunks, encoding.name, "vlkit.mark"):
+        *ends, rest = text.split("\n")
+        for end in ends:
+            parts.append(end)
+            yield line()
+            parts.clear()
+        parts.append(rest)
+    if any(parts):
+        yield line()
 
 
 def numbered_lines(text: str) -> list[tuple[int, str]]:

@@ -5,7 +5,7 @@ import logging
 import os
 import tomllib
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -80,6 +80,7 @@ class RunOptions:
     overwrite: bool = False
     device: str | None = None
     report: Reporter = lambda report: None
+    inputs: Sequence[Path] = ()  # never replaced or deleted, like the files that the recipe names
 
 
 class Run:
@@ -103,6 +104,9 @@ class Run:
             "data": digest(data),
             "starting model": _starting_models(recipe),
         }
+        # Not folders: a model may lie inside the folder of its data.
+        named = [*options.inputs, *(value for _, value in recipe if isinstance(value, Path))]
+        self._output.guard.reads(path for path in named if path.is_file())
         with self._releasing_on_failure():
             from_main_process(lambda: self._output.claim(parts, options.resume, options.overwrite))
         self.accelerator.init_trackers(TRACKERS)

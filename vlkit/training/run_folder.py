@@ -50,6 +50,8 @@ class RunFolder:
         # The files of this run's model are known only at its end, but the usual ones can be seen.
         usual = {path.name for path in BUNDLED.glob("*/*") if path.suffix != ".md"}
         self._allow(sorted(usual))
+        # The earlier model's other files are deleted at the end, so none may be an input.
+        self.guard.writes((self.output / n for n in before.get("model") or []), lambda path: None)
 
         now = fingerprint(parts)
         if not overwrite and (checkpoints or own_config(self.output)):

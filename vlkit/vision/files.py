@@ -44,14 +44,16 @@ def find_images(
     visited, others = {folder.resolve() for folder in skip}, list[Path]()
     named = list(map(Path, paths))
     for path in named:
+        if is_excluded(path, exclude):
+            continue
         # A shell turns `photos/*` into a list that has the system's folders too.
-        if is_excluded(path, exclude) or (len(named) > 1 and path.name.lower() in _SYSTEM_FOLDERS):
+        if len(named) > 1 and path.name.lower() in _SYSTEM_FOLDERS:
             continue
         if os.path.isdir(path):
             images, rest = pick_images(list(walk(path, exclude, visited)))
             others += rest
             yield from images
-        else:
+        elif not (exclude and any(is_excluded(above, exclude) for above in path.parents[:-1])):
             yield path
     if not quiet:
         report_passed_over(others)

@@ -55,13 +55,21 @@ class CaptionSources:
             return namesake, True
         if content_of(place) != source["content"]:
             raise CannotResume(
-                f"it has a row for {name}, which is gone or changed, and is no input of this run",
-                "delete such rows",
+                f"it has a row for {name}, which is gone, changed, or in a data set or split that "
+                "this run does not read",
+                "name another -o, delete such rows",
             )
         return place if has_moved else name, True
 
     def _holds(self, name: str, source: Record) -> bool:
-        now = self.describe(name, content_of(self.inputs.load(name)))
+        """A picture that is out of reach, as when the network is down, may not have changed."""
+        from vlkit.vision.images import content_hash
+
+        try:
+            now = self.describe(name, content_hash(self.inputs.load(name)))
+        except ImageError as error:
+            cause = f"it has a row for {name}, which cannot be read now ({error})"
+            raise CannotResume(cause, "mend that, delete the row") from error
         return all(now.get(key) == source.get(key) for key in ("content", "among"))
 
     def _place(self, name: str) -> str:

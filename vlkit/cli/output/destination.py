@@ -89,10 +89,20 @@ class Output:
         """Refuse or lock the files to write, before any work. Closing `guard` frees them."""
         if self.path:
             refusal = unless(self.resume or self.overwrite, "--resume or --overwrite")
-            self.guard.claim(self.path, refusal, lambda path: ledger_of(path).exists())
+            self.guard.claim(self.path, refusal, lambda path: self.is_own())
             self.is_resuming = self.resume and self.path.exists()
         if html:
             self.guard.claim(html, self._page_refusal, _is_page)
+
+    def is_own(self) -> bool:
+        """Whether the file holds earlier results. A ledger alone may have outlived them."""
+        if not (self.ledger and self.ledger.path.exists()):
+            return False
+        try:
+            next(self.entries(), None)
+        except (DataError, OSError):
+            return False
+        return True
 
     def _page_refusal(self, path: Path) -> str | None:
         """A run that is resumed writes its review page anew."""

@@ -39,6 +39,9 @@ class EarlierAnswers:
         if row.source["text"] != now["text"]:
             raise CannotResume(f"its dialogue '{row.name}' had other turns or candidates")
         if row.source["images"] != now["images"]:  # one was replaced or repaired
+            if not any(map(self._content, self._dialogues[row.name].images.values())):
+                cause = f"no image of its dialogue '{row.name}' can be read now"
+                raise CannotResume(cause, "mend that")
             return None
         self._written[row.name].add(_span(row.record))
         if len(self._written[row.name]) == row.source.get("rows"):

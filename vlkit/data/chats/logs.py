@@ -16,7 +16,12 @@ from vlkit.errors import DataError, explain, some_of
 _LISTS = ("turns", "messages", "conversations", "conversation")
 _SPEAKERS = ("speaker", "author", "sender", "from", "name", "user", "username", "role")
 _TEXTS = ("text", "content", "message", "body", "utterance", "value")
-_CHATS = ("conversation", "conversation_id", "dialogue", "dialogue_id", "chat_id", "session_id")
+# These tell whose chat a turn is. Of several, the first counts.
+CHAT_KEYS = tuple(
+    noun + ending
+    for noun in ("conversation", "conv", "dialogue", "dialog", "chat", "session")
+    for ending in ("", "_id", "id")
+)
 _UNSPOKEN = ("system", "developer", "tool", "function")
 _EXPECTED = (
     'expected {"turns": [{"speaker": "Ana", "text": "hi"}]}, '
@@ -53,7 +58,7 @@ def group_turns(records: Iterable[tuple[str, Any]]) -> dict[str, list[Turn]]:
             raise record  # a lost turn would change what the later ones mean
         try:
             if turn := _as_turn(record):
-                chats[str(_first(record, _CHATS, ""))].append(Turn.model_validate(turn))
+                chats[str(_first(turn, CHAT_KEYS, ""))].append(Turn.model_validate(turn))
         except (ValidationError, DataError) as error:
             raise DataError(f"{place}: {explain(error)}") from error
     return chats
@@ -76,7 +81,7 @@ def read_table(text: str, path: Path, header: Header) -> dict[str, list[Turn]]:
             raise DataError(f"{path}:{line}: the row has no {column}")
         if row[column] and row.get("role", "").lower() not in _UNSPOKEN:
             message = Message(line, _first(row, _SPEAKERS), row[column].split("\n"))
-            chats[_first(row, _CHATS, "")].append(message)
+            chats[_first(row, CHAT_KEYS, "")].append(message)
     return {key: turns_of(messages, path) for key, messages in chats.items()}
 
 

@@ -68,7 +68,7 @@ def _photos(folder: PhotoFolder, name: str, split: str | None, column: str | Non
 
 
 def _numbered(parts: Mapping[str, Rows], name: str, column: str | None) -> ImageSet:
-    """A row's name is whole, so that one file can hold the captions of many data sets."""
+    """A row's name is whole, so that it is never taken for a row of another data set."""
     source = name.rstrip("/") + (f":{column}" if column else "")
 
     def load(row: str) -> str | bytes:

@@ -27,7 +27,7 @@ def holds_images(path: Path) -> bool:
 
 
 class ParquetFiles:
-    """The footers tell where each row is, so a resumed run fetches none of the finished ones."""
+    """The footers tell where each row is, so any row can be fetched without those before it."""
 
     def __init__(self, files: Sequence[str], open_file: Callable[[str], IO[bytes]]) -> None:
         self._open = open_file

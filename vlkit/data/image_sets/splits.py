@@ -67,7 +67,7 @@ def open_splits(name: str, split: str | None, column: str | None) -> dict[str, R
 def open_imagefolder(folder: str) -> dict[str, Rows]:
     """The rows that `datasets` makes of a folder of photos; none if it sees something else."""
     try:
-        if (builder := datasets.load_dataset_builder(folder)).name != "imagefolder":
+        if (builder := datasets.load_dataset_builder(_spelled_out(folder))).name != "imagefolder":
             return {}
         return {part: opener(None) for part, opener in _built(builder).items()}
     except Exception:  # the photos need no rows to be captioned
@@ -81,11 +81,16 @@ def _chosen(name: str, split: str | None) -> dict[str, Opener]:
     elif path.is_file():
         parts = {"train": partial(_parquet_rows, [name], None)}
     else:
-        parts = dict(_configured(name, split))
+        parts = dict(_configured(_spelled_out(name), split))
     chosen = {part: own for part, own in parts.items() if split in (None, part, *part.split("/"))}
     if not chosen:
         raise DataError(f"'{name}' has no split '{split}', only {some_of(list(parts), 20)}")
     return chosen
+
+
+def _spelled_out(name: str) -> str:
+    """`datasets` names a set after its folder, and fails on "."."""
+    return os.path.abspath(name) if os.path.isdir(name) else name
 
 
 def _configured(name: str, split: str | None) -> Iterator[tuple[str, Opener]]:

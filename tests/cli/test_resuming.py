@@ -283,3 +283,10 @@ def test_answers_in_the_folder_of_chats_are_no_chat(resolve, write_chats):
     whole = out.read_text()
     cut(out, 1)
     assert resolve(".", "-o", out, "--resume").code == 0 and out.read_text() == whole
+
+
+def test_sampling_resumes_as_unbroken(caption):
+    arguments = "album", "--sample", "--seed", 3, "--temperature", 3
+    caption(*arguments, "-o", OUT)
+    cut(OUT, 1)
+    assert_resumes_as_unbroken(caption, *arguments)

@@ -358,3 +358,12 @@ def test_recipes_are_valid_and_typos_are_errors(tmp_path):
         (tmp_path / "r.toml").write_text(text)
         with pytest.raises(DataError, match=cause):
             read_recipe(tmp_path / "r.toml", CaptionerRecipe)
+
+
+def test_resuming_with_a_changed_photo_is_refused(backbone, tmp_path):
+    data, recipe = write_shapes(tmp_path / "d", 9), tiny_captioner_recipe(backbone)
+    train(tmp_path / "m", recipe, data)
+    train(tmp_path / "m", recipe, data, resume=True)
+    shape("black").save(data / "0.png")
+    with pytest.raises(DataError, match="photos differed"):
+        train(tmp_path / "m", recipe, data, resume=True)

@@ -141,7 +141,7 @@ def caption(
     from vlkit.vision.bottom_up import feature_files
 
     terminal.allow_large_images()
-    search = {"n_best": n_best, "max_words": max_words, "temperature": temperature, "seed": seed}
+    search: dict[str, Any] = {} if beams is None else {"beams": beams}
     captioner = Captioner.from_pretrained(
         model,
         device=team.device,
@@ -149,7 +149,11 @@ def caption(
         names=names,
         explanations=html is not None,
         sample=sample,
-        **search | ({} if beams is None else {"beams": beams}),
+        n_best=n_best,
+        max_words=max_words,
+        temperature=temperature,
+        seed=seed,
+        **search,
     )
     needs_images = sidecar or html or distinct or exclude or dataset or format == Format.IMAGEFOLDER
     if captioner.reads_features and needs_images:

@@ -41,7 +41,7 @@ def decode_lines(stream: Any) -> Iterator[str | None]:
     """Each line as soon as it has come, stripped. None for one that cannot be decoded."""
     first = stream.readline()  # the library's own stream would wait for three bytes
     _, encoding = webencodings.decode(first, "utf-8")
-    chunks, parts = chain([first], iter(stream.read1, b"")), []
+    chunks, parts = chain([first], iter(stream.read1, b"")), list[str]()
 
     def line() -> str | None:
         text = "".join(parts)

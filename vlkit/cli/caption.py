@@ -141,7 +141,7 @@ def caption(
     from vlkit.vision.bottom_up import feature_files
 
     terminal.allow_large_images()
-    search = {"n_best": n_best, "max_words": max_words, "temperature": temperature, "seed": seed}
+    search: dict[str, Any] = {} if beams is None else {"beams": beams}
     captioner = Captioner.from_pretrained(
         model,
         device=team.device,
@@ -149,9 +149,14 @@ def caption(
         names=names,
         explanations=html is not None,
         sample=sample,
-        **search | ({} if beams is None else {"beams": beams}),
+        n_best=n_best,
+        max_words=max_words,
+        temperature=temperature,
+        seed=seed,
+        **search,
     )
-    if captioner.reads_features and (sidecar or html or distinct or format == Format.IMAGEFOLDER):
+    needs_images = sidecar or html or distinct or exclude or dataset or format == Format.IMAGEFOLDER
+    if captioner.reads_features and needs_images:
         raise DataError("this model reads feature files, and those options need images")
     if distinct:
         captioner.distinct([])  # a model that cannot do it says so before any file is touched

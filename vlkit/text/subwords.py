@@ -50,7 +50,7 @@ class Subwords:
 
     def spellings(self) -> list[tuple[bool, str]]:
         """For each id, whether it begins a word, and its letters."""
-        pieces = [""] * FIRST + [self.tokenizer.id_to_token(token) for token in self.tokens]
+        pieces = [""] * FIRST + [self.tokenizer.id_to_token(t) or "" for t in self.tokens]
         return [(p.startswith(_WORD_MARKS), p.lstrip("".join(_WORD_MARKS))) for p in pieces]
 
     def _tokenize(self, texts: Sequence[str]) -> list[list[int]]:

@@ -9,6 +9,9 @@ import torch
 
 from tests.samples import random_model, random_regions
 from vlkit import ModelError
+from vlkit.captioning.decoding.grammar import Grammar
+from vlkit.captioning.decoding.search import SearchSettings
+from vlkit.captioning.decoding.words import write_captions
 from vlkit.captioning.model.relations.geometry import embed_geometry
 from vlkit.captioning.model.word_model import WordModel
 from vlkit.text.vocabulary import END, START
@@ -168,3 +171,17 @@ def test_a_packed_decoder_computes_the_same(dtype, tolerance):
     model.pack(dtype)
     with torch.no_grad(), torch.autocast("cpu", enabled=dtype == torch.bfloat16):
         torch.testing.assert_close(output(model, regions), expected, atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "version, captions",
+    [
+        (1, ["cat in sitting a red of white laptop white of red"] * 2),
+        (2, ["and laptop", "and a laptop"]),
+        (5, ["the of table of and of and red table", "the of table of and of and laptop table"]),
+    ],
+)
+def test_a_model_in_an_earlier_format_writes_what_it_wrote_in_0_5_0(version, captions):
+    model = WordModel.load(Path(__file__).with_name(f"model_v{version}"))
+    found = write_captions(model, Grammar(model.vocabulary), random_regions(2), SearchSettings())
+    assert [" ".join(model.vocabulary.decode(best.ids)) for (best,) in found] == captions

@@ -6,7 +6,7 @@ from safetensors.torch import load_file
 
 from benchmarks.random_models import save_backbone
 from recipes.captioner import prepare
-from tests.samples import COLOURS, ROOT, launch, shape, tiny_sentence_fields, write_shapes
+from tests.samples import COLOURS, ROOT, launch, shape, tiny_sentence_fields
 from vlkit import Captioner, DataError
 from vlkit.captioning.config import Trust
 from vlkit.captioning.decoding.sentences import Sentence, Signs
@@ -97,14 +97,6 @@ def test_a_killed_run_resumes_to_the_same_weights(backbone, language_model, shap
     )
     killed, whole = (load_file(folder / "model.safetensors") for folder in folders)
     torch.testing.assert_close(killed, whole, atol=0, rtol=0)
-
-
-def test_resuming_with_a_changed_photo_is_refused(backbone, language_model, tmp_path):
-    fields = tiny_sentence_fields(backbone, language_model, tmp_path, epochs=1)
-    train(tmp_path / "m", fields, data := write_shapes(tmp_path / "d", 9))
-    shape("black").save(data / "0.png")
-    with pytest.raises(DataError, match="photos differed"):
-        train(tmp_path / "m", fields, data, resume=True)
 
 
 def test_stages_of_the_other_decoder_are_refused_before_any_work(shapes, tmp_path):

@@ -58,6 +58,7 @@ class Ancestry(NamedTuple):
 
 class SentenceModel(Head):
     concepts: WordScores
+    reader: HintReader
     inputs: Tensor  # the language model's embeddings of `subwords`
     outputs: Tensor
     token_scale: Tensor  # their usual size
@@ -112,7 +113,6 @@ class SentenceModel(Head):
         if hasattr(self, "reader"):
             reader.load_state_dict(self.reader.state_dict())
         self.subwords, self.reader, self.stop = own, reader, FIRST + own.tokens.index(stop)
-        self.reader: HintReader
 
     def use_lexicon(self, lexicon: Lexicon) -> None:
         self.lexicon = lexicon.to(self.locator.device)

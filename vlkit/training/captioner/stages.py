@@ -80,6 +80,7 @@ def train_captioner(
         store, keys = encode_images(images, encoder, options.report)
         if recipe.rivals:
             rivals = embed_rivals(recipe.rivals, _RIVALS, encoder, options.report)
+            run.depends_on("rivals", [repr(rivals.tolist())])
         del encoder
     run.depends_on("features", [store.identity])
     run.depends_on("photos", (key if isinstance(key, str) else "" for key in keys))
@@ -148,6 +149,7 @@ def _train_sentences(
         model, focused = SentenceModel.load(start, run.frozen_dtype), {}
         if names:
             model.use_lexicon(model.lexicon.extended(names, embed, model.config.naming.added_bias))
+    run.depends_on("language model", [repr(model.config.language_model)])
     for name in ("pretraining", "cross_entropy"):
         if (schedule := getattr(recipe, name)).epochs:
             run.stage(name, Sentences(model, corpus, schedule, embed, focused), schedule)

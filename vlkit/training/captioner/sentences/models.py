@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from vlkit.captioning.config import CaptionerConfig
 from vlkit.captioning.model.concepts import WordScores
@@ -64,7 +64,7 @@ def _fit_lenses(model: SentenceModel, corpus: Corpus) -> dict[int, Tensor]:
     find, prior = Subjects(model.lexicon), model.concepts.bias
     subjects = [[n for text in corpus.raw(row) for n in find(text)] for row in chosen]
     ids = CaptionIds(corpus, model.vocabulary, model.config.architecture.max_words)
-    fitted = [(model.lexicon, name) for name in ("lens", "offset", "bias")]
+    fitted: list[tuple[nn.Module, str]] = [(model.lexicon, n) for n in ("lens", "offset", "bias")]
     fitted += [(model.concepts, name) for name in ("lens", "bias")]
     unseen: dict[int, Tensor] = {}
     folds = []

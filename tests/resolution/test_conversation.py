@@ -159,7 +159,7 @@ def test_restored_chat_goes_on_as_the_original(chat, resolver, tmp_path):
     play(chat, SCRIPT[:3])
     chat.save(tmp_path / "chat.json")
     assert_same(play(resolver.restore(tmp_path / "chat.json"), SCRIPT[3:]), play(chat, SCRIPT[3:]))
-    newer = json.loads((tmp_path / "chat.json").read_text()) | {"format_version": 2}
+    newer = json.loads((tmp_path / "chat.json").read_text()) | {"format_version": 3}
     (tmp_path / "chat.json").write_text(json.dumps(newer))
     with pytest.raises(DataError, match="upgrade"):
         resolver.restore(tmp_path / "chat.json")

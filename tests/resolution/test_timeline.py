@@ -1,10 +1,15 @@
 """Adding, undoing and correcting turns, which a tiny resolver does as the bundled one does."""
 
+import json
+from copy import deepcopy
+from dataclasses import replace
+
 import pytest
 
 from tests.samples import COLOURS, chats, shape
 from vlkit import DataError, Dialogue, ImageError, Mention, Resolver, Turn
 from vlkit.resolution.answering import Answerer
+from vlkit.resolution.memory.linker import Linker
 
 TURNS = chats(1, length=200)[0].turns
 IMAGES = {colour: shape(colour) for colour in COLOURS}
@@ -28,6 +33,58 @@ def saved(chat, folder):
 def probe(chat):
     texts = "it", "the other one", "the red box", "them"
     return [chat.add("A", text, mentions=[(0, len(text))]) for text in texts]
+
+
+def restored(resolver, content, folder):
+    (folder / "other.json").write_text(json.dumps(content))
+    return resolver.restore(folder / "other.json")
+
+
+def in_format_1(content):
+    """Its replay works everything out again."""
+    events = [{key: own[key] for key in own.keys() - {"choices"}} for own in content["events"]]
+    kept = {key: content[key] for key in content.keys() - {"seal"}}
+    return kept | {"format_version": 1, "events": events}
+
+
+@pytest.fixture
+def scorings(monkeypatch):
+    calls, forward = [], Linker.forward
+    monkeypatch.setattr(Linker, "forward", lambda *a: calls.append(1) or forward(*a))
+    return calls
+
+
+def test_restoring_scores_no_entity_and_equals_a_whole_replay(tiny, chat, tmp_path, scorings):
+    first, *_ = chat.stream(TURNS[:40], described=True)
+    chat.correct(first, first.ranking[-1].image)
+    chat.remove_images("blue")
+    chat.add("A", "the green box", mentions=[(0, 13)])
+    chat.add_images({"new": shape("black")})
+    probe(chat)
+    content = json.loads(saved(chat, tmp_path))
+    scorings.clear()
+    quick, twin = restored(tiny, content, tmp_path), chat.copy()
+    assert not scorings
+    slow = restored(tiny, in_format_1(content), tmp_path)
+    assert scorings and json.loads(saved(slow, tmp_path)) == content
+    assert probe(chat) == probe(quick) == probe(twin) == probe(slow)
+
+
+@pytest.mark.parametrize("changed", ["settings", "linker", "events"])
+def test_choices_hold_only_for_the_model_and_past_that_made_them(tiny, chat, tmp_path, changed):
+    list(chat.stream(TURNS[:30], described=True))
+    content, models = json.loads(saved(chat, tmp_path)), replace(tiny.models)
+    if changed == "settings":
+        memory = models.config.memory.model_copy(update={"newness": 9.0})
+        models.config = models.config.model_copy(update={"memory": memory})
+    elif changed == "linker":
+        models.linker = deepcopy(models.linker)
+        models.linker.new.bias.data += 9
+    else:
+        del content["events"][-8:-4]
+    other = Resolver(models, tiny.folder)
+    expected = probe(restored(other, in_format_1(content), tmp_path))
+    assert probe(restored(other, content, tmp_path)) == expected
 
 
 def test_extend_adds_turns_whose_answers_are_not_used(chat):
@@ -55,7 +112,9 @@ def test_a_block_that_fails_leaves_no_trace(chat, tmp_path):
     assert probe(chat) == expected and chat.correct(answer, "red") == twin.correct(answer, "red")
 
 
-def test_correcting_a_recent_turn_replays_few_and_equals_a_whole_replay(chat, monkeypatch):
+def test_correcting_a_recent_turn_replays_few_and_equals_a_whole_replay(
+    tiny, chat, monkeypatch, tmp_path
+):
     answers, replayed = list(chat.stream(TURNS, described=True)), []
     answer_turn = Answerer.answer_turn
     monkeypatch.setattr(Answerer, "answer_turn", lambda *a: replayed.append(1) or answer_turn(*a))
@@ -64,7 +123,9 @@ def test_correcting_a_recent_turn_replays_few_and_equals_a_whole_replay(chat, mo
         image = answer.ranking[-1].image
         assert chat.correct(answer, image).referents == [image]
         assert len(replayed) <= len(TURNS) - answer.turn + 16
-    assert len(chat.timeline._snapshots) == 8 and probe(chat.copy()) == probe(chat)
+    assert len(chat.timeline._snapshots) == 8
+    whole = restored(tiny, in_format_1(json.loads(saved(chat, tmp_path))), tmp_path)
+    assert probe(whole) == probe(chat.copy()) == probe(chat)
 
 
 def test_a_correction_needs_a_mention_and_one_of_its_candidates(chat):

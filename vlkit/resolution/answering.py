@@ -13,6 +13,7 @@ from scipy.special import expit, softmax
 from vlkit.data.dialogue import Mention, Turn
 from vlkit.resolution.arrays import Array, Flags
 from vlkit.resolution.config import ResolverConfig
+from vlkit.resolution.history import Choice, Choices
 from vlkit.resolution.matching.candidates import Candidates
 from vlkit.resolution.matching.evidence import Evidence
 from vlkit.resolution.matching.nouns import Nouns
@@ -21,6 +22,7 @@ from vlkit.resolution.matching.queries import Embed, Queries
 from vlkit.resolution.matching.sources import sources_for
 from vlkit.resolution.matching.wording import Wording, read_wording, with_noun, wording_of
 from vlkit.resolution.memory.entity_memory import EntityMemory
+from vlkit.resolution.memory.groupings import Draws
 from vlkit.resolution.memory.linker import Linker
 from vlkit.resolution.memory.observation import Observation
 from vlkit.resolution.results import Ranked, Resolution, Status
@@ -88,17 +90,22 @@ class Answerer:
             noun = self.nouns.shared_by(images, self.config.memory.noun_share)
             self.queries, self.named = replace(self.queries, noun=noun), now
 
-    def answer_turn(self, turn: Turn) -> list[Resolution]:
-        """Its mentions are as `history.Said` holds them."""
+    def answer_turn(self, turn: Turn, choices: Choices) -> list[Resolution]:
+        """Takes the parts of a `history.Said`, and adds the choices that it lacks.
+
+        A choice that is already there is followed. Its answer is not read, so it is unranked.
+        """
         answers = []
         for mention in turn.mentions or []:
             pinned = self.candidates.slot_of(mention.referents[0]) if mention.referents else None
-            answer = self.answer(self.turns, turn, mention, pinned)
+            answer = self.answer(self.turns, turn, mention, pinned, choices)
             answers += [] if mention.silent else [answer]
         self.turns += 1
         return answers
 
-    def answer(self, number: int, turn: Turn, mention: Mention, pinned: int | None) -> Resolution:
+    def answer(
+        self, number: int, turn: Turn, mention: Mention, pinned: int | None, choices: Choices
+    ) -> Resolution:
         """`mention` carries the CRDG's description, and `pinned` a user's correction."""
         self._name_images()
         wording = read_wording(turn, mention, self.queries.noun)
@@ -112,7 +119,7 @@ class Answerer:
             probabilities, slots, status = np.zeros(len(in_play)), list[int](), "no_match"
         elif self.memory:
             seen = self._observe(number, turn, wording, description, in_play, pinned)
-            probabilities, slots, status = self._with_memory(self.memory, seen, description)
+            probabilities, slots, status = self._with_memory(self.memory, seen, choices)
             description = self._fitting(wording, description, slots)
             remark = wording_of(turn.text[mention.start :][:_REMARK], None).stems
             self.heard.append(_Heard(seen.wording, slots, remark))
@@ -185,7 +192,7 @@ class Answerer:
         return {stem for one in self.heard for stem in one.wording.stems}
 
     def _with_memory(
-        self, memory: EntityMemory, seen: Observation, description: str
+        self, memory: EntityMemory, seen: Observation, choices: Choices
     ) -> tuple[Array, list[int], Status]:
         evidence, wording = self.evidence, seen.wording
         allowed = seen.in_play.copy()
@@ -203,10 +210,20 @@ class Answerer:
             shares[slots] += (1 - rest) / len(slots)
             return shares, slots, "resolved" if settled else "ambiguous"
 
-        probabilities = memory.observe(seen, self.previous, evidence, allowed)
+        if choice := choices.get(seen.number):
+            memory.recall(seen, Draws(choice.columns, choice.weights))
+            return np.zeros(len(allowed)), choice.slots, choice.status
+        probabilities, draws = memory.observe(seen, self.previous, evidence, allowed)
         probabilities = probabilities**self.config.calibration.power
         probabilities /= probabilities.sum()
-        best = int(probabilities.argmax())
+        slots, status = self._judge_in_context(probabilities, seen)
+        choices[seen.number] = Choice(slots=slots, status=status, **draws._asdict())
+        return probabilities, slots, status
+
+    def _judge_in_context(
+        self, probabilities: Array, seen: Observation
+    ) -> tuple[list[int], Status]:
+        wording = seen.wording
         if (
             not wording.content
             and not (wording.ruled_out or wording.is_other)
@@ -214,10 +231,9 @@ class Answerer:
             and not self.recent[0]
             and seen.pinned is None
         ):
-            return probabilities, [best], "no_match"  # "it" is still the thing that no image shows
-        return probabilities, *self._judge(
-            probabilities, wording.wanted if seen.pinned is None else ""
-        )
+            # "It" is still the thing that no image shows.
+            return [int(probabilities.argmax())], "no_match"
+        return self._judge(probabilities, wording.wanted if seen.pinned is None else "")
 
     def _ruled_out(self, memory: EntityMemory, seen: Observation) -> list[int]:
         wording, previous = seen.wording, self.previous

@@ -12,8 +12,13 @@ Flags = NDArray[np.bool_]
 Indices = NDArray[np.int64]
 
 
+def length(vector: Vector) -> float:
+    """Never 0, so that it can be divided by."""
+    return max(float(np.linalg.norm(vector)), 1e-4)
+
+
 def unit(vector: Vector) -> Vector:
-    return vector / np.float32(max(float(np.linalg.norm(vector)), 1e-4))
+    return vector / np.float32(length(vector))
 
 
 def padded(rows: Sequence[NDArray[Any]], width: int) -> NDArray[Any]:

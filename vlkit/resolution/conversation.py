@@ -68,7 +68,7 @@ class Conversation:
             return [answer for batch in _batches(turns) for answer in self._add_turns(batch, False)]
 
     def stream(self, turns: Turns, *, described: bool = False) -> Iterator[Resolution]:
-        """Add turns only as their answers are asked for, so that those need not all be held.
+        """Add turns in batches as their answers are asked for, so that those need not all be held.
 
         With `described`, the mentions' own descriptions take the place of the CRDG's.
         """
@@ -134,7 +134,7 @@ class Conversation:
     def save(self, path: str | Path) -> None:
         """Write one JSON file for `Resolver.restore`. It needs none of the image files."""
         with self._lock:
-            self.timeline.history.save(Path(path))
+            self.timeline.history.save(Path(path), self._models.memory_fingerprint)
 
 
 def _batches(turns: Turns) -> Iterator[list[Turn]]:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,10 +13,12 @@ from vlkit.data.dialogue import Turn
 from vlkit.data.text_files import parse_json, read_text
 from vlkit.errors import DataError, explain
 from vlkit.resolution.arrays import Vector
+from vlkit.resolution.results import Status
 from vlkit.settings import Settings
 from vlkit.storage import atomic_through_links
+from vlkit.storage.fingerprint import digest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no choices and no seal
 
 
 def _from_base64(value: Any) -> Vector:
@@ -41,9 +44,22 @@ class ImagesRemoved(Settings):
     names: list[str]
 
 
+class Choice(Settings):
+    """What memory made of a mention. With it, a replay need not score the entities again."""
+
+    slots: list[int]
+    status: Status
+    columns: StoredVector  # these two are its `Draws`
+    weights: StoredVector
+
+
+Choices = dict[int, Choice]  # by the mention's number
+
+
 class Said(Settings):
     event: Literal["said"] = "said"
     turn: Turn  # its mentions hold the CRDG's descriptions, and a user's corrections as referents
+    choices: Choices = {}  # filled in as it is answered
 
     def span_at(self, start: int, end: int | None) -> tuple[int, int] | None:
         """The longest answered mention with that start, and with that end if one is given."""
@@ -63,6 +79,11 @@ class Said(Settings):
 Event = ImagesAdded | ImagesRemoved | Said
 
 
+def undecided(events: Iterable[Event]) -> list[Event]:
+    """Without their choices, which hold only for one model and one past."""
+    return [Said(turn=event.turn) if isinstance(event, Said) else event for event in events]
+
+
 class History(Settings):
     vlkit: Literal["conversation"] = "conversation"
     format_version: int = FORMAT_VERSION
@@ -71,18 +92,31 @@ class History(Settings):
     events: list[Annotated[Event, Field(discriminator="event")]] = []
     texts: dict[str, StoredVector] = {}  # embeddings, so that a replay needs no model
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, model: str) -> None:
+        """`model` is the fingerprint of the one that made the choices."""
+        content = self.model_dump() | {"format_version": FORMAT_VERSION}
+        content["seal"] = _seal(content, model)
         with atomic_through_links(path) as scratch:
-            scratch.write_text(json.dumps(self.model_dump()), encoding="utf-8")
+            scratch.write_text(json.dumps(content), encoding="utf-8")
 
     @classmethod
-    def load(cls, path: Path) -> "History":
+    def load(cls, path: Path, model: str) -> "History":
+        """Choices are dropped if another model made them, or if the events were edited."""
         _, content = next(parse_json(read_text(path), path), (1, None))
         if not isinstance(content, dict) or content.get("vlkit") != "conversation":
             raise DataError(f"{path} is not a saved conversation")
-        if content.get("format_version") != FORMAT_VERSION:
+        if content.get("format_version") not in range(1, FORMAT_VERSION + 1):
             raise DataError(f"{path} has a newer format than this vlkit reads: upgrade vlkit")
+        is_sealed = content.pop("seal", None) == _seal(content, model)
         try:
-            return cls.model_validate(content)
+            history = cls.model_validate(content)
         except ValidationError as error:
             raise DataError(f"{path} is damaged: {explain(error)}") from error
+        return history if is_sealed else history.with_events(undecided(history.events))
+
+    def with_events(self, events: list[Event]) -> Self:
+        return self.model_copy(update={"events": events})
+
+
+def _seal(content: dict[str, Any], model: str) -> str:
+    return digest([model, json.dumps([content.get("topic"), content.get("events")])])

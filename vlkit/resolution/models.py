@@ -7,6 +7,7 @@ from pathlib import Path
 
 from torch import Tensor
 
+from vlkit import __version__
 from vlkit.errors import ImageError
 from vlkit.loading.model_folder import write_config, write_weights
 from vlkit.resolution.arrays import Vector
@@ -14,6 +15,7 @@ from vlkit.resolution.config import KIND, ResolverConfig
 from vlkit.resolution.crdg.model import Crdg
 from vlkit.resolution.matching.nouns import Nouns
 from vlkit.resolution.memory.linker import LINKER_WEIGHTS, Linker
+from vlkit.storage.fingerprint import digest
 from vlkit.text.encoder import TextEncoder
 from vlkit.vision.embeddings import EmbeddingSource
 from vlkit.vision.images import ImageSource
@@ -34,6 +36,13 @@ class Models:
     @property
     def backbone_revision(self) -> str:
         return self.text_encoder.backbone.revision
+
+    @property
+    def memory_fingerprint(self) -> str:
+        """Of all but a history that decides what memory makes of a mention."""
+        weights = (self.linker.state_dict() if self.linker else {}) | self.nouns.embeddings
+        values = (name + own.float().numpy().tobytes().hex() for name, own in weights.items())
+        return digest([__version__, self.config.model_dump_json(), *sorted(values)])
 
     def embed_images(
         self, images: Iterable[ImageSource], progress: Progress = lambda count: None

@@ -65,7 +65,7 @@ class Resolver:
 
     def restore(self, path: str | Path) -> Conversation:
         """Go on with a chat that `Conversation.save` wrote."""
-        history = History.load(Path(path))
+        history = History.load(Path(path), self.models.memory_fingerprint)
         folder = self.models.text_encoder.backbone.folder
         # Up to 0.5.0, any model in a folder under snapshots/ went by that folder's name.
         former = [folder.name] if folder.parent.name == "snapshots" else []

@@ -8,7 +8,7 @@ import numpy as np
 from vlkit.errors import DataError
 from vlkit.resolution.answering import Answerer
 from vlkit.resolution.arrays import Vector
-from vlkit.resolution.history import Event, History, ImagesAdded, ImagesRemoved, Said
+from vlkit.resolution.history import Event, History, ImagesAdded, ImagesRemoved, Said, undecided
 from vlkit.resolution.matching.candidates import Candidate
 from vlkit.resolution.models import Models
 from vlkit.resolution.results import Resolution
@@ -24,21 +24,17 @@ class Timeline:
         self.models, self.history = models, history
         self._said = [at for at, event in enumerate(history.events) if isinstance(event, Said)]
         self._snapshots: list[tuple[int, Answerer]] = []  # each from before that event
-        self._replaced: list[tuple[int, Event]] = []  # by corrections, to undo them
         self._rewind(len(history.events))
 
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
         history, state = self.history, (self.answerer.copy(), self._snapshots)
-        events, texts, replaced = len(history.events), len(history.texts), len(self._replaced)
+        events, texts = len(history.events), len(history.texts)
         try:
             yield
         except BaseException:  # Ctrl-C too, after which the same turns may be sent again
-            self.answerer, self._snapshots = state
-            for at, event in reversed(self._replaced[replaced:]):
-                history.events[at] = event
-            del history.events[events:], self._replaced[replaced:]
-            del self._said[self.answerer.turns :]
+            self.history, (self.answerer, self._snapshots) = history, state
+            del history.events[events:], self._said[self.answerer.turns :]
             while len(history.texts) > texts:
                 history.texts.popitem()
             raise
@@ -61,8 +57,9 @@ class Timeline:
         names = said.turn.candidates
         if image not in (self.answerer.candidates.slots if names is None else names):
             raise DataError(f"'{image}' was not a candidate for that mention")
-        self._replaced.append((at, said))
-        events[at] = said.corrected(span, image)
+        # In a new history, so that `all_or_nothing` can go back to the old one.
+        events = [*events[:at], said.corrected(span, image), *undecided(events[at + 1 :])]
+        self.history = self.history.with_events(events)
         answers = self._apply(at)
         for later in range(at + 1, len(events)):
             self._apply(later)
@@ -90,7 +87,7 @@ class Timeline:
         elif isinstance(event, ImagesRemoved):
             answerer.candidates.remove(event.names)
         else:
-            return answerer.answer_turn(event.turn)
+            return answerer.answer_turn(event.turn, event.choices)
         return []
 
     def _embed(self, texts: Sequence[str]) -> Vector:

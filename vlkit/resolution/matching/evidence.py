@@ -39,8 +39,11 @@ class Evidence:
         return tuple(source.read(wording, description, self.candidates) for source in self.sources)
 
     def score(self, many: Sequence[Clues]) -> Array:
-        by_source = zip(self.sources, zip(*many, strict=True), strict=True)
-        return reduce(np.add, (source.score(clues, self.candidates) for source, clues in by_source))
+        scores = (
+            source.score([clues[at] for clues in many], self.candidates)
+            for at, source in enumerate(self.sources)
+        )
+        return reduce(np.add, scores)
 
     def score_one(self, clues: Clues) -> Array:
         return self.score([clues])[0]

@@ -12,6 +12,8 @@ from vlkit.resolution.matching.evidence import Source
 from vlkit.resolution.matching.queries import Queries
 from vlkit.resolution.matching.wording import Wording, with_noun
 
+_CLUES_AT_ONCE = 128  # a long chat has a thousand, whose copy would not fit the processor's cache
+
 
 def sources_for(queries: Queries, is_plain: bool) -> list[Source]:
     """Add a new source here."""
@@ -29,8 +31,12 @@ class Looks:
 
     def score(self, clues: Sequence[Vector], candidates: Candidates) -> Array:
         # NumPy would wake threads of its own, which then spin while the next turn needs the cores.
-        texts, images = map(torch.from_numpy, (np.array(clues), candidates.embeddings))
-        return (texts @ images.T).double().numpy()
+        images, starts = (
+            torch.from_numpy(candidates.embeddings),
+            range(0, len(clues), _CLUES_AT_ONCE),
+        )
+        parts = (torch.from_numpy(np.array(clues[at : at + _CLUES_AT_ONCE])) for at in starts)
+        return torch.cat([texts @ images.T for texts in parts]).double().numpy()
 
 
 class DescribedLooks(Looks):

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from vlkit.resolution.arrays import Flags, Vector, padded, unit
+from vlkit.resolution.arrays import Flags, length, padded
 from vlkit.resolution.matching.evidence import Clues, pooled
 from vlkit.resolution.memory.observation import Observation
 
@@ -23,8 +23,12 @@ class Standing(NamedTuple):
 
     @classmethod
     def of(cls, entities: Sequence["Entity"], slots: int) -> Self:
-        weights, in_play, pinned = zip(*(entity.standing for entity in entities), strict=True)
-        return cls(np.array(weights), padded(in_play, slots), np.array(pinned))
+        each = [entity.standing for entity in entities]
+        return cls(
+            np.array([own.weight for own in each]),
+            padded([own.in_play for own in each], slots),
+            np.array([own.pinned for own in each]),
+        )
 
     def joined_by(self, mention: Observation, weight: Any) -> Self:
         return type(self)(
@@ -49,9 +53,10 @@ class Entity:
         return cls((), nothing, Standing(0.0, like.in_play, NOT_PINNED), {})
 
     @cached_property
-    def gist(self) -> Vector:
-        gists = (member.gist for member in self.members if member.wording.content)
-        return unit(sum(gists, np.zeros_like(self.members[0].gist)))
+    def gist_length(self) -> float:
+        """Its gist is the sum of those of the members that describe."""
+        gists = [member.gist for member in self.members if member.wording.content]
+        return length(reduce(np.add, gists)) if gists else 1.0
 
     def joined_by(self, mention: Observation, weight: float, members_kept: int) -> Self:
         members = [*self.members, mention]

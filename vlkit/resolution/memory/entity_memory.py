@@ -15,7 +15,7 @@ from vlkit.resolution.config import MemorySettings
 from vlkit.resolution.matching.evidence import Evidence
 from vlkit.resolution.memory.assignment import availability
 from vlkit.resolution.memory.entity import NOT_PINNED, Entity, Standing
-from vlkit.resolution.memory.groupings import Groupings, Options
+from vlkit.resolution.memory.groupings import Draws, Groupings, Options
 from vlkit.resolution.memory.link_features import link_features
 from vlkit.resolution.memory.linker import Linker
 from vlkit.resolution.memory.observation import Observation
@@ -50,11 +50,17 @@ class EntityMemory:
 
     def observe(
         self, mention: Observation, previous: Observation | None, evidence: Evidence, allowed: Flags
-    ) -> Array:
+    ) -> tuple[Array, Draws]:
         """Take a mention in. Returns the probability that it means each of the `allowed` images."""
         options, links, weights, probabilities = self._judge(mention, previous, evidence, allowed)
-        self.groupings = self.groupings.joined_by(mention, options, links, weights)
-        return probabilities
+        # Seeded by the mention's number, so a dialogue always gets the same answers.
+        draws = Draws.among(options, links, weights, seed=mention.number)
+        self.groupings = self.groupings.joined_by(mention, draws)
+        return probabilities, draws
+
+    def recall(self, mention: Observation, draws: Draws) -> None:
+        """Take a mention in as `observe` once did, without scoring any entity."""
+        self.groupings = self.groupings.after_withdrawals(mention).joined_by(mention, draws)
 
     def look_up(
         self, mention: Observation, previous: Observation | None, evidence: Evidence

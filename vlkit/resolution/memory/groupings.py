@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from vlkit.resolution.arrays import Array, Flags, Indices
+from vlkit.resolution.arrays import Array, Flags, Indices, Vector
 from vlkit.resolution.config import MemorySettings
 from vlkit.resolution.memory.entity import Entity
 from vlkit.resolution.memory.observation import Observation
@@ -26,6 +26,21 @@ class Options(NamedTuple):
     @property
     def is_new(self) -> Flags:
         return self.rows == len(self.entities) - 1
+
+
+class Draws(NamedTuple):
+    """How each grouping takes a mention in."""
+
+    columns: Vector  # the place of the entity that it continues; past the last for a new one
+    weights: Vector  # what it adds to that entity
+
+    @classmethod
+    def among(cls, options: Options, links: Array, weights: Array, seed: int) -> Self:
+        """Each draws one of its `links`. `weights` is what the mention would add to each entity."""
+        noise = np.random.default_rng(seed).gumbel(size=links.shape)
+        columns = (links + noise).argmax(axis=1)
+        drawn = options.rows[np.arange(len(columns)), columns]
+        return cls(columns.astype(np.float32), weights[drawn].astype(np.float32))
 
 
 @dataclass(frozen=True)
@@ -48,24 +63,16 @@ class Groupings:
         real[:, -1] = True
         return Options([*entities, Entity.unseen(mention)], rows, real)
 
-    def joined_by(
-        self, mention: Observation, options: Options, links: Array, weights: Array
-    ) -> Self:
-        """Each draws one of its `links`. `weights` is what the mention would add to each entity."""
-        entities, rows, settings = options.entities, options.rows, self.settings
-        # Seeded by the mention's number, so a dialogue always gets the same answers.
-        noise = np.random.default_rng(mention.number).gumbel(size=links.shape)
-        columns = (links + noise).argmax(axis=1)
-        drawn = rows[np.arange(len(rows)), columns].tolist()
-        joined = {
-            row: entities[row].joined_by(mention, float(weights[row]), settings.members)
-            for row in {*drawn}
-        }
+    def joined_by(self, mention: Observation, draws: Draws) -> Self:
+        settings, new = self.settings, Entity.unseen(mention)
+        columns, weights = draws.columns.astype(int).tolist(), draws.weights.tolist()
+        # Cached, so that groupings go on sharing their entities.
+        joined = cache(lambda entity, weight: entity.joined_by(mention, weight, settings.members))
         each = (
-            (*own[:column], *own[column + 1 :], joined[row])[-settings.entities :]
-            for own, column, row in zip(self.each, columns.tolist(), drawn, strict=True)
+            (*own[:at], *own[at + 1 :], joined(own[at] if at < len(own) else new, weight))
+            for own, at, weight in zip(self.each, columns, weights, strict=True)
         )
-        return replace(self, each=tuple(each))
+        return replace(self, each=tuple(own[-settings.entities :] for own in each))
 
     def after_withdrawals(self, mention: Observation) -> Self:
         """An image that leaves play was mostly just chosen, ranked or dismissed."""
@@ -76,7 +83,6 @@ class Groupings:
         if not (0 < len(gone) <= settings.withdrawn_at_once and mention.wording.content):
             return replace(self, in_play=now)
 
-        # Cached, so that groupings go on sharing their entities.
         marked = cache(lambda entity, logit: entity.withdrawing(gone, logit))
         logits = [settings.withdrawn_earlier, *[settings.withdrawn] * len(gone)]
         each = (

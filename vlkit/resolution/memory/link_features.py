@@ -81,23 +81,21 @@ def link_features(
     pairs = np.zeros((1 + len(members), PAIR_FEATURES), np.float32)
     likeness = np.zeros(len(pairs), np.float32)
     if members:
-        describes = [bool(member.wording.content) for member in members]
-        likeness[1:] = _cosines(mention, [member.gist for member in members]) * describes
+        likeness[1:] = _likeness(mention, members)
         pairs[1:] = _pair_features(mention, members, likeness[1:])
     return Links(
         torch.tensor(_mention_features(mention, previous), dtype=torch.float32),
-        torch.from_numpy(_entity_features(mention, entities, members, rows)),
-        torch.from_numpy(pairs[rows]),
+        torch.from_numpy(_entity_features(mention, entities, members, rows, likeness)),
+        torch.from_numpy(pairs.take(rows, axis=0)),
         torch.from_numpy(present),
         torch.from_numpy(likeness[rows]),
     )
 
 
-def _cosines(mention: Observation, gists: list[Vector]) -> Vector:
-    """A row at a time, since a matrix product would wake NumPy's threads."""
-    if not (gists and mention.wording.content):
-        return np.zeros(len(gists), np.float32)
-    return np.vecdot(np.array(gists), mention.gist)
+def _likeness(mention: Observation, members: Sequence[Observation]) -> list[float]:
+    """One at a time, since a matrix product would copy the gists and wake NumPy's threads."""
+    cosine, describes = mention.gist.dot, mention.wording.content
+    return [cosine(own.gist) if describes and own.wording.content else 0 for own in members]
 
 
 def _mention_features(mention: Observation, previous: Observation | None) -> list[float]:
@@ -127,19 +125,20 @@ def _entity_features(
     entities: Sequence[Entity],
     members: Sequence[Observation],
     rows: Indices,
+    likeness: Vector,
 ) -> Vector:
     own = sorted(mention.wording.stems)
     said = [frozenset[str](), *(member.wording.stems for member in members)]
     uses = np.array([stem in stems for stems in said for stem in own], bool)
     uses = uses.reshape(len(said), len(own))
-    counts = uses[rows].sum(axis=1)  # (entities, the mention's stems)
+    counts = uses.take(rows.T, axis=0).sum(axis=0)  # (entities, the mention's stems)
     describing = np.array([bool(stems) for stems in said])[rows].sum(axis=1)
     unheard = (counts == 0).sum(axis=1)
     # "The Ferrari" has only ever been said of one car, and "the red one" of three.
     shares = counts / uses.sum(axis=0).clip(min=1)
-    latest = [entity.members[-1] for entity in entities]
-    is_this_round = np.array([last.round == mention.round for last in latest], bool)
-    is_done = np.array([mention.number - last.number > 4 for last in latest], bool)
+    latest = rows[:, 0] - 1  # among the members
+    is_this_round = np.array([one.round == mention.round for one in members], bool)[latest]
+    is_done = np.array([mention.number - one.number > 4 for one in members], bool)[latest]
     columns = [
         counts.sum(axis=1) / (describing * len(own)).clip(min=1),
         (len(own) - unheard) / max(1, len(own)),
@@ -147,7 +146,7 @@ def _entity_features(
         bool(own) & (unheard == 0),
         np.log((rows > 0).sum(axis=1)) / 2,
         describing == 0,
-        _cosines(mention, [entity.gist for entity in entities]),
+        likeness[rows].sum(axis=1) / np.array([entity.gist_length for entity in entities]),
         is_this_round & is_done,
         (~is_this_round & bool(own)) / 2,
         shares.max(axis=1, initial=0),

@@ -71,7 +71,9 @@ def test_restoring_scores_no_entity_and_equals_a_whole_replay(tiny, chat, tmp_pa
 
 
 @pytest.mark.parametrize("changed", ["settings", "linker", "events"])
-def test_choices_hold_only_for_the_model_and_past_that_made_them(tiny, chat, tmp_path, changed):
+def test_choices_hold_only_for_the_model_and_past_that_made_them(
+    tiny, chat, tmp_path, scorings, changed
+):
     list(chat.stream(TURNS[:30], described=True))
     content, models = json.loads(saved(chat, tmp_path)), replace(tiny.models)
     if changed == "settings":
@@ -81,10 +83,12 @@ def test_choices_hold_only_for_the_model_and_past_that_made_them(tiny, chat, tmp
         models.linker = deepcopy(models.linker)
         models.linker.new.bias.data += 9
     else:
-        del content["events"][-8:-4]
+        content["events"][1]["turn"]["speaker"] = "someone else"
     other = Resolver(models, tiny.folder)
     expected = probe(restored(other, in_format_1(content), tmp_path))
-    assert probe(restored(other, content, tmp_path)) == expected
+    scorings.clear()
+    reopened = restored(other, content, tmp_path)
+    assert scorings and probe(reopened) == expected
 
 
 def test_extend_adds_turns_whose_answers_are_not_used(chat):

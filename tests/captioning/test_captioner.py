@@ -25,7 +25,7 @@ ABOUT_PEOPLE = (
 TRUE_OF = {
     "astronaut": (
         "woman (in|wearing) an orange (space ?suit|flight suit|jumpsuit)",
-        "smiling smiles sitting posing holding helmet flag american model space shuttle front beside",
+        "smiling sitting posing holding helmet flag american model space shuttle front beside",
     ),
     "cat": ("cat", "close-up tabby brown striped orange green yellow eyes face looking camera"),
     "coffee": (

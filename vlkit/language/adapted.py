@@ -56,12 +56,13 @@ class AdaptedLlama(nn.Module):
         )
 
     def forward(self, states: Tensor, positions: Tensor, attention: LayerAttention) -> Tensor:
-        """From embeddings (tokens, size) to normed last states. Rows need no padding."""
+        """From embeddings (tokens, size) to normed last states. There may be spare `positions`."""
         rotation = self._rotation(positions)
+        states = F.pad(states, (0, 0, 0, len(positions) - (count := len(states))))
         with torch.autocast(states.device.type, enabled=False):
             for number, layer in enumerate(self.layers):
                 states = layer(states, rotation, partial(attention, number))
-            return F.rms_norm(states, states.shape[-1:], eps=self.config.rms_norm_eps)
+            return F.rms_norm(states[:count], states.shape[-1:], eps=self.config.rms_norm_eps)
 
     def merge(self) -> None:
         """Fold the adapter in. The model is then quicker, and cannot be trained, moved or saved."""

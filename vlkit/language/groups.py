@@ -3,11 +3,14 @@
 from typing import Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from vlkit.runtime.attention import attend
 
-_ROOM = 20  # steps that a cache makes room for at a time
+# oneDNN takes 5 ms to build a kernel for each new shape, so lengths are rounded up.
+_LENGTH_STEP, _TOKEN_STEP = 8, 32
+_ROOM = 12  # steps that a cache makes room for at a time
 
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
@@ -31,12 +34,14 @@ class WholeGroups:
 
     def __init__(self, parts: Tensor) -> None:
         """`parts` is (groups, longest): each token's part, and -1 after a group's end."""
+        parts = F.pad(parts, (0, -parts.shape[1] % _LENGTH_STEP), value=-1)
         self.present = parts >= 0
         order = torch.arange(parts.shape[1], device=parts.device)
         is_shared = (parts[:, None] == 0) | (parts[:, None] == parts[..., None])
         self.visible = is_shared & (order <= order[:, None])
-        self.positions = self.visible.sum(dim=-1)[self.present] - 1
-        self.slots = self.present.flatten().nonzero()[:, 0]
+        slots = self.present.flatten().nonzero()[:, 0]
+        self.slots = F.pad(slots, (0, -len(slots) % _TOKEN_STEP))
+        self.positions = self.visible.sum(dim=-1).flatten()[self.slots] - 1
         self.tokens = self.present.flatten().cumsum(0) - 1  # padding repeats the token before it
         self.seen: list[Tensor] = []  # for each layer: (2, groups, key heads, longest, size)
         self.bias: Tensor | None = None
@@ -75,18 +80,21 @@ class GrowingGroups:
         each = rows // len(self.prefix)
         if visible is None:
             visible = self.prefix.repeat_interleave(each, dim=0)
-        if self.length + each > self.layers[0].shape[3]:
-            room = (0, 0, 0, _ROOM * each)
-            self.layers = [torch.nn.functional.pad(layer, room) for layer in self.layers]
         own = torch.eye(each, dtype=torch.bool, device=visible.device).repeat(len(self.prefix), 1)
-        visible = torch.cat([visible, own], dim=1)
-        self.length, self.visible = self.length + each, visible.unflatten(0, (-1, each))
+        visible, self.length = torch.cat([visible, own], dim=1), self.length + each
+        self.visible = F.pad(visible, (0, -self.length % _TOKEN_STEP)).unflatten(0, (-1, each))
+        if (lacking := self.visible.shape[2] - self.layers[0].shape[3]) > 0:
+            self.layers = [F.pad(layer, (0, 0, 0, lacking + _ROOM * each)) for layer in self.layers]
         return visible
 
     def __call__(self, layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         if layer == 0:
             self.bias = _bias(self.visible, queries, keys)
-        shape, seen = self.visible.shape[:2], self.layers[layer][:, :, :, : self.length]
+        groups, each, width = self.visible.shape
+        seen = self.layers[layer][:, :, :, :width]
         for store, new in zip(seen, (keys, values), strict=True):
-            store[:, :, -shape[1] :] = new.unflatten(0, shape).transpose(1, 2)
-        return _attend(queries.unflatten(0, shape), seen[0], seen[1], self.bias).flatten(0, 1)
+            by_head = new.unflatten(0, (groups, each)).transpose(1, 2)
+            store[:, :, self.length - each : self.length] = by_head
+        return _attend(queries.unflatten(0, (groups, each)), seen[0], seen[1], self.bias).flatten(
+            0, 1
+        )

@@ -21,7 +21,7 @@ from vlkit.runtime.hardware import varying_lengths
 from vlkit.settings import Settings
 from vlkit.storage import atomic
 from vlkit.training.objective import Objective
-from vlkit.training.processes import from_main_process, own_share
+from vlkit.training.processes import from_main_process
 
 
 class Schedule(Settings):
@@ -138,7 +138,10 @@ class _Loop:
         torch.manual_seed(self._seed(self.state.step, accelerator.process_index + 1))
         # DDP averages the processes' gradients, and we want their sum over the batch's weight.
         scale = accelerator.num_processes / self.objective.weight(batch)
-        own, total = own_share(batch), torch.zeros((), device=accelerator.device)
+        # Dealt out by cost, so that no process waits long for the others.
+        by_cost = sorted(batch, key=self.objective.cost)
+        own = by_cost[accelerator.process_index :: accelerator.num_processes]
+        total = torch.zeros((), device=accelerator.device)
         parts = [own[start :: schedule.accumulation] for start in range(schedule.accumulation)]
         parts = [part for part in parts if part]
         # A process with nothing to do must still join in, so it runs one example for no weight.

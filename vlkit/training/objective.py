@@ -22,6 +22,10 @@ class Objective(nn.Module, ABC):
         """How many terms (tokens, say) the loss of these examples adds up."""
         return len(examples)
 
+    def cost(self, example: int) -> float:
+        """About how long it takes, beside the other examples."""
+        return 0
+
     @abstractmethod
     def forward(self, examples: Sequence[int]) -> Tensor:
         """The summed loss. Sums, unlike means, do not depend on how a batch is split."""

@@ -14,6 +14,8 @@ from vlkit.training.objective import Objective
 from vlkit.training.processes import map_across_processes
 from vlkit.vision.regions import Regions
 
+Group = tuple[Regions, list[int]]
+
 
 class CaptionSchedule(Schedule):
     texts: float = Field(0.0, ge=0)  # photo-less examples in an epoch, for each photo
@@ -40,7 +42,6 @@ class CaptionObjective(Objective):
         return examples[torch.randperm(len(examples), generator=generator)].tolist()
 
     def forward(self, examples: Sequence[int]) -> Tensor:
-        # Apart, so that texts are not padded with regions that they do not have.
         photos = [example for example in examples if example < len(self.corpus.photos)]
         texts = [example for example in examples if example >= len(self.corpus.photos)]
         groups = []
@@ -48,7 +49,11 @@ class CaptionObjective(Objective):
             groups.append((self._prepared(self.corpus.photos.read(photos)), photos))
         if texts:
             groups.append((self._without_regions(self.imagine(texts)), texts))
-        return torch.stack([self.loss(regions, group) for regions, group in groups]).sum()
+        return torch.stack([self.loss(*group) for group in self.regrouped(groups)]).sum()
+
+    def regrouped(self, groups: list[Group]) -> list[Group]:
+        """Photos and texts stay apart, so that texts are not padded with regions."""
+        return groups
 
     @abstractmethod
     def loss(self, regions: Regions, examples: list[int]) -> Tensor: ...

@@ -1,6 +1,7 @@
 """Training the language-model captioner by cross-entropy."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import torch
@@ -14,7 +15,7 @@ from vlkit.captioning.model.sentence_model import SentenceModel
 from vlkit.text.cleaning import as_phrase
 from vlkit.training.captioner.corpus import Corpus
 from vlkit.training.captioner.grounding import Imagination
-from vlkit.training.captioner.objective import CaptionObjective, CaptionSchedule
+from vlkit.training.captioner.objective import CaptionObjective, CaptionSchedule, Group
 from vlkit.training.processes import sharing_the_work
 from vlkit.vision.regions import Regions
 
@@ -64,6 +65,19 @@ class Sentences(CaptionObjective):
 
     def weight(self, examples: Sequence[int]) -> float:
         return sum(len(ids) + 1 for own in self._ids(examples) for ids in own)
+
+    def cost(self, example: int) -> float:
+        return sum(map(len, self.corpus.raw(example)))
+
+    def regrouped(self, groups: list[Group]) -> list[Group]:
+        """One pass of the language model saves more than the padded regions cost."""
+        if len(groups) == 1:
+            return groups
+        (photos, first), (texts, second) = groups
+        texts = replace(
+            texts, features=photos.features.new_zeros(len(texts), 0, photos.features.shape[2])
+        )
+        return [(Regions.join([photos, texts]), first + second)]
 
     def loss(self, regions: Regions, examples: list[int]) -> Tensor:
         own = zip(examples, self.model.focus(regions.embedding), strict=True)

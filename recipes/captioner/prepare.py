@@ -31,8 +31,7 @@ UNWANTED = re.compile(
     ),
     re.IGNORECASE,
 )
-WILD_HELD_OUT, COCO_HELD_OUT = 10, 28  # one in so many
-COCO_TEXTS = 7000
+WILD_HELD_OUT, COCO_HELD_OUT = 18, 56  # one in so many
 
 
 def is_in_style(caption: str) -> bool:
@@ -72,18 +71,15 @@ def photos(data: Path) -> Iterable[dict[str, object]]:
             yield photo(data / "wild/train", row["file_name"], captions, WILD_HELD_OUT)
     coco = read_captions(data / "coco/train")
     for image, captions in zip(coco, most_agreed([i.captions for i in coco], 3), strict=True):
-        yield photo(data / "coco/train", str(image.name), captions, COCO_HELD_OUT)
+        if len(captions) > 1:  # a photo costs nearly as much to train on with one caption
+            yield photo(data / "coco/train", str(image.name), captions, COCO_HELD_OUT)
 
 
 def texts(data: Path) -> Iterable[list[str]]:
     for line in (HERE / "imagined.txt").read_text("utf-8").splitlines():
         yield [] if line.startswith("#") or UNWANTED.search(line) else [line]
-    nocaps, coco = (
-        [i.captions for i in read_captions(data / "text" / f"{name}_captions.jsonl.gz")]
-        for name in ("nocaps", "coco")
-    )
-    yield from most_agreed(nocaps, 2)
-    yield from most_agreed([own for own in coco if len(own) >= 5][:COCO_TEXTS], 2)
+    nocaps = read_captions(data / "text" / "nocaps_captions.jsonl.gz")
+    yield from most_agreed([image.captions for image in nocaps], 2)
 
 
 def main() -> None:

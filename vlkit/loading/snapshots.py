@@ -26,6 +26,8 @@ _FILES: dict[str, Any] = {
     "allow_patterns": ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"],
     "ignore_patterns": ["*/*"],
 }
+# Seconds. People set a huge timeout to mean none, and past 2**31 ms the HTTP client overflows.
+_LONGEST_WAIT = 2_000_000
 
 
 class _NoBar(tqdm):
@@ -90,6 +92,7 @@ def _look_up(repository: str, revision: str | None) -> _Cached | None:
 
 
 def _download(repository: str, revision: str | None) -> Path:
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT)
     # With no network this fails at once, where listing the files would retry for 23 seconds.
     with suppress(HfHubHTTPError):
         model_info(repository, revision="main", timeout=constants.HF_HUB_ETAG_TIMEOUT)

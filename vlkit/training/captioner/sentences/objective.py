@@ -19,7 +19,7 @@ from vlkit.training.captioner.objective import CaptionObjective, CaptionSchedule
 from vlkit.training.processes import sharing_the_work
 from vlkit.vision.regions import Regions
 
-_FITTED_PHOTOS = 2500
+_FITTED_PHOTOS = 1500
 
 
 class Sentences(CaptionObjective):

@@ -26,7 +26,7 @@ lint: $(VENV)/.lint
 	$(BIN)/lint-imports
 
 $(VENV_PYTHON):
-	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "vlkit needs Python 3.11 or later: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 15) else "vlkit needs Python 3.15 or later: make PYTHON=python3.15")'
 	$(PYTHON) -m venv $(VENV)
 
 # TORCH_INDEX names another source of torch, such as PyTorch's CPU-only builds. torchvision is

@@ -51,7 +51,7 @@ def main() -> None:
     for path in arguments.predictions:
         captions = list(read_predictions(path, images).values())
         scores = score_captions(captions, references).corpus
-        absent = mean(map(names_an_absent_object, captions, references))
+        absent = mean(map(names_an_absent_object, captions, references, strict=True))
         found = mean(match_captions(captions, [image.image for image in images]).found)
         print(
             f"| {path.stem} | {scores['cider_d']:.3f} | {scores['bleu4']:.3f} | {absent:.1%} "

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, Self, overload
+from typing import Any, Protocol, Self, overload
 
 import torch
 from PIL import Image
@@ -27,9 +27,7 @@ from vlkit.vision.batches import prepare_ahead
 from vlkit.vision.bottom_up import read_bottom_up
 from vlkit.vision.images import ImageSource, path_of
 from vlkit.vision.regions import Regions
-
-if TYPE_CHECKING:
-    from vlkit.captioning.decoding.distinct import Judge
+lazy from vlkit.captioning.decoding.distinct import DistinctWriter, Judge
 
 _SINGLE = (str, os.PathLike, bytes, Image.Image)
 
@@ -113,8 +111,6 @@ class Captioner:
         self, images: Iterable[ImageSource], among: Iterable[ImageSource] | None = None
     ) -> Iterator[Caption | Failure]:
         """Captions that pick out each image from the others, or from those in `among`."""
-        from vlkit.captioning.decoding.distinct import DistinctWriter, Judge
-
         if not isinstance(self.writer, RelationWriter):
             raise DataError("distinct captions need vlkit's own head, not a transformers model")
         if isinstance(images, _SINGLE) or isinstance(among, _SINGLE):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from enum import StrEnum
 from itertools import chain, groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -27,10 +27,9 @@ from vlkit.cli.output.sidecars import Sidecars
 from vlkit.cli.team import Team
 from vlkit.errors import DataError, some_of
 from vlkit.storage.guard import STANDARD_INPUT
-
-if TYPE_CHECKING:
-    from vlkit.captioning.captioner import Captioner
-    from vlkit.vision.images import ImageSource
+lazy from vlkit.captioning.captioner import Captioner
+lazy from vlkit.vision.bottom_up import feature_files
+lazy from vlkit.vision.images import ImageSource
 
 
 class Format(StrEnum):
@@ -137,9 +136,6 @@ def caption(
     team = Team(device)
     team.from_leader(claim)
 
-    from vlkit.captioning.captioner import Captioner
-    from vlkit.vision.bottom_up import feature_files
-
     terminal.allow_large_images()
     search: dict[str, Any] = {} if beams is None else {"beams": beams}
     captioner = Captioner.from_pretrained(
@@ -207,11 +203,11 @@ def _writer_of(format: Format, out: Path | None) -> record_formats.RecordFormat 
 
 
 def _write(
-    captioner: "Captioner", inputs: Inputs, names: Sequence[str], distinct: bool, hashing: bool
+    captioner: Captioner, inputs: Inputs, names: Sequence[str], distinct: bool, hashing: bool
 ) -> Iterator[Written]:
     contents: deque[str] = deque()
 
-    def load(name: str) -> "ImageSource":
+    def load(name: str) -> ImageSource:
         """A photo is hashed before it is read, so one that changes in between is done again."""
         image = inputs.load(name)
         contents.append(content_of(image) if hashing else "")

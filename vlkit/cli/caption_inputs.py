@@ -6,15 +6,16 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from vlkit.data.text_files import decode_text, read_text
 from vlkit.errors import DataError
 from vlkit.runtime.launcher import launched_processes
 from vlkit.vision.files import find_images
+lazy from vlkit.data.image_sets.opening import open_image_set
+lazy from vlkit.vision.images import ImageSource
 
-if TYPE_CHECKING:
-    from vlkit.vision.images import ImageSource
+# As a field's own annotation, this would set off the lazy import.
+type Loader = Callable[[str], ImageSource]
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Inputs:
     # Each image's name, in order, with its group: the folder that it was found in, or "" for
     # all those that were named one by one.
     groups: dict[str, str]
-    load: Callable[[str], "ImageSource"] = str
+    load: Loader = str
 
 
 def named_paths(paths: list[Path], lists: list[Path]) -> list[Path]:
@@ -66,6 +67,4 @@ def from_dataset(
     name: str, split: str | None, column: str | None, exclude: Sequence[str] = ()
 ) -> Inputs:
     """Each split is a group."""
-    from vlkit.data.image_sets.opening import open_image_set
-
     return Inputs(*open_image_set(name, split, column, exclude))

@@ -19,6 +19,19 @@ from vlkit.cli.output.destination import (
 from vlkit.cli.output.record_formats import json_line
 from vlkit.errors import DataError, some_of
 from vlkit.storage.guard import Guard
+lazy from vlkit.data.answers import read_answers
+lazy from vlkit.data.captions import locate_images, read_captions
+lazy from vlkit.data.dialogue_files import read_dialogues
+lazy from vlkit.data.predictions import read_predictions
+lazy from vlkit.loading.backbone import BackboneName
+lazy from vlkit.metrics.bootstrap import RESAMPLES, paired_bootstrap
+lazy from vlkit.metrics.captions import NAMES, score_captions
+lazy from vlkit.metrics.image_text import match_captions, text_similarity
+lazy from vlkit.metrics.meteor import meteor as score_meteor
+lazy from vlkit.metrics.references import ReferenceScores
+lazy from vlkit.metrics.tokenizer import is_tokenized, tokenize
+lazy from vlkit.runtime.hardware import choose_device
+lazy from vlkit.text.encoder import TextEncoder
 
 app = typer.Typer(help="Score captions or resolved references.", no_args_is_help=True)
 
@@ -51,12 +64,6 @@ def captions(
     device: terminal.Device = None,
 ) -> None:
     """BLEU, ROUGE-L and CIDEr-D, as pycocoevalcap computes them."""
-    from vlkit.data.captions import locate_images, read_captions
-    from vlkit.data.predictions import read_predictions
-    from vlkit.metrics.bootstrap import RESAMPLES, paired_bootstrap
-    from vlkit.metrics.captions import NAMES, score_captions
-    from vlkit.metrics.tokenizer import is_tokenized, tokenize
-
     guard = context.with_resource(Guard())
     guard.reads([predictions, references, baseline])
     if per_image:
@@ -76,12 +83,8 @@ def captions(
     scores = score_captions(texts, gold, tokenizer)
     corpus, each = scores.corpus, scores.per_image
     if meteor:
-        from vlkit.metrics.meteor import meteor as score_meteor
-
         corpus["meteor"], each["meteor"] = score_meteor(texts, gold)
     if match:
-        from vlkit.metrics.image_text import match_captions
-
         locate_images(scored, references)
         guard.reads(image.image for image in scored if isinstance(image.image, Path))
         if absent := [str(image.name) for image in scored if image.image is None]:
@@ -147,10 +150,6 @@ def references(
     device: terminal.Device = None,
 ) -> None:
     """Accuracy, MRR, NDCG and calibration, and how good the spans and descriptions are."""
-    from vlkit.data.answers import read_answers
-    from vlkit.data.dialogue_files import read_dialogues
-    from vlkit.metrics.references import ReferenceScores
-
     dialogues, scores = read_dialogues(references), ReferenceScores()
     if not any(turn.mentions for dialogue in dialogues for turn in dialogue.turns):
         raise DataError(f"{references} has no gold mentions to score against")
@@ -158,11 +157,6 @@ def references(
         scores.add(dialogue, answers)
     summary = scores.summary()
     if similarity and scores.descriptions:
-        from vlkit.loading.backbone import BackboneName
-        from vlkit.metrics.image_text import text_similarity
-        from vlkit.runtime.hardware import choose_device
-        from vlkit.text.encoder import TextEncoder
-
         encoder = TextEncoder(BackboneName().fetch(), choose_device(device))
         summary["description_similarity"] = text_similarity(scores.descriptions, encoder)
 

@@ -9,6 +9,14 @@ from vlkit.cli.output import terminal
 from vlkit.errors import DataError, ImageError
 from vlkit.storage import cache_folder
 from vlkit.vision.files import find_images
+lazy from vlkit.loading.model_folder import locate, read_config
+lazy from vlkit.resolution.config import KIND, ResolverConfig
+lazy from vlkit.training.captioner.recipe import CaptionerRecipe, shape_of
+lazy from vlkit.training.processes import join_processes, own_share
+lazy from vlkit.training.run import read_recipe
+lazy from vlkit.vision.embeddings import EmbeddingSource
+lazy from vlkit.vision.encoder import ImageEncoder
+lazy from vlkit.vision.store import FeatureStore, clear_stores, list_stores
 
 
 def features(
@@ -23,8 +31,6 @@ def features(
     device: terminal.Device = None,
 ) -> None:
     """Fill the feature store ahead of time. With no path, show what it holds."""
-    from vlkit.vision.store import clear_stores, list_stores
-
     if clear:
         clear_stores()
         terminal.say("Cleared the feature store.")
@@ -46,15 +52,6 @@ def features(
 def _fill(paths: list[Path], config: Path | None, for_resolving: bool, device: str | None) -> None:
     if not (images := list(find_images(paths))):
         raise DataError(f"there are no images in {', '.join(map(str, paths))}")
-
-    from vlkit.loading.model_folder import locate, read_config
-    from vlkit.resolution.config import KIND, ResolverConfig
-    from vlkit.training.captioner.recipe import CaptionerRecipe, shape_of
-    from vlkit.training.processes import join_processes, own_share
-    from vlkit.training.run import read_recipe
-    from vlkit.vision.embeddings import EmbeddingSource
-    from vlkit.vision.encoder import ImageEncoder
-    from vlkit.vision.store import FeatureStore
 
     terminal.allow_large_images()
     hardware = join_processes(device)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from rich.text import Text
@@ -23,10 +23,11 @@ from vlkit.errors import DataError, ImageError
 from vlkit.resolution.results import as_record
 from vlkit.storage.guard import STANDARD_INPUT
 from vlkit.vision.files import find_images
-
-if TYPE_CHECKING:
-    from vlkit.data.dialogue import Dialogue
-    from vlkit.resolution.resolver import Resolver
+lazy from vlkit.cli.live import serve
+lazy from vlkit.cli.output.pages import DialoguePage
+lazy from vlkit.data.dialogue import Dialogue, name_images
+lazy from vlkit.data.dialogue_files import scan_dialogues
+lazy from vlkit.resolution.resolver import Resolver
 
 
 class Format(StrEnum):
@@ -66,9 +67,6 @@ def resolve(
     device: terminal.Device = None,
 ) -> None:
     """Tell which image each mention in a dialogue means."""
-    from vlkit.data.dialogue import name_images
-    from vlkit.data.dialogue_files import scan_dialogues
-
     is_live, tally = str(dialogue) == "-", terminal.Tally()
     is_json = format == Format.JSONL if format else out is not None or acknowledge
     destination = Output(out, JsonLines("dialogue") if is_json else None, resume, overwrite)
@@ -90,10 +88,6 @@ def resolve(
     paths = {*named.values(), *(path for entry in dialogues for path in entry.images.values())}
     guard.reads([STANDARD_INPUT if is_live else dialogue, *paths])
     destination.claim(html)
-
-    from vlkit.cli.live import serve
-    from vlkit.cli.output.pages import DialoguePage
-    from vlkit.resolution.resolver import Resolver
 
     terminal.allow_large_images()
     resolver = Resolver.from_pretrained(model, device=device, method=method.value)
@@ -140,12 +134,12 @@ def resolve(
 
 
 def _usable(
-    entries: Iterable["Dialogue | DataError"],
+    entries: Iterable[Dialogue | DataError],
     path: Path,
     topic: str | None,
     find: bool,
     tally: terminal.Tally,
-) -> Iterator["Dialogue"]:
+) -> Iterator[Dialogue]:
     ids: set[str] = set()
     for entry in entries:
         if isinstance(entry, DataError):
@@ -160,7 +154,7 @@ def _usable(
             yield entry.model_copy(update={"topic": entry.topic or topic, "turns": turns})
 
 
-def _embed(resolver: "Resolver", paths: list[Path], tally: terminal.Tally) -> set[Path]:
+def _embed(resolver: Resolver, paths: list[Path], tally: terminal.Tally) -> set[Path]:
     """Fill the feature store, and return the images that cannot be read."""
     with terminal.progress("Reading images", len(paths)) as advance:
         results = resolver.models.embed_images(paths, advance)
@@ -170,7 +164,7 @@ def _embed(resolver: "Resolver", paths: list[Path], tally: terminal.Tally) -> se
     return set(bad)
 
 
-def _without(dialogue: "Dialogue", unreadable: set[Path]) -> "Dialogue":
+def _without(dialogue: Dialogue, unreadable: set[Path]) -> Dialogue:
     images = {name: path for name, path in dialogue.images.items() if path not in unreadable}
     turns = [
         turn.model_copy(update={"candidates": [name for name in turn.candidates if name in images]})

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from typing import TypeVar
+
+lazy from accelerate import PartialState
+lazy from accelerate.utils import gather_object
 
 from vlkit.runtime.launcher import launched_processes
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+lazy from vlkit.training.processes import from_main_process, join_processes
 
 _AT_ONCE = 128  # results that each process has ready when they meet
 
@@ -18,28 +18,20 @@ class Team:
     def __init__(self, device: str | None) -> None:
         self.size, self.rank, self.device = launched_processes(), 0, device
         if self.size > 1:
-            from accelerate import PartialState
-
-            from vlkit.training.processes import join_processes
-
             self.device = str(join_processes(device))
             self.rank = PartialState().process_index
         self.is_leader = self.rank == 0
 
-    def _gather(self, own: Item) -> list[Item]:
-        from accelerate.utils import gather_object
-
+    def _gather[Item](self, own: Item) -> list[Item]:
         return list(gather_object([own]))
 
-    def from_leader(self, work: Callable[[], Result]) -> Result:
+    def from_leader[Result](self, work: Callable[[], Result]) -> Result:
         """The leader works once all have come this far, and all get its result or its error."""
         if self.size == 1:
             return work()
-        from vlkit.training.processes import from_main_process
-
         return from_main_process(work)
 
-    def in_order(
+    def in_order[Item, Result](
         self, work: Callable[[Sequence[Item]], Iterator[Result]], items: Sequence[Item]
     ) -> Iterator[Result]:
         """Deal `items` out like cards, and yield every process's results as they come."""

@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from rich.progress import TaskID
 
 from vlkit.cli.output import terminal
 from vlkit.cli.output.destination import check_intent
-
-if TYPE_CHECKING:
-    from vlkit.training.loop import Report
-    from vlkit.training.run import RunOptions
+lazy from vlkit.data.dialogue_files import read_dialogues
+lazy from vlkit.training.captioner.recipe import CaptionerRecipe
+lazy from vlkit.training.captioner.stages import train_captioner
+lazy from vlkit.training.loop import Report
+lazy from vlkit.training.resolver.recipe import ResolverRecipe, train_resolver
+lazy from vlkit.training.run import RunOptions, read_recipe
 
 app = typer.Typer(help="Train a model, or fine-tune a bundled one.", no_args_is_help=True)
 
@@ -45,10 +47,6 @@ def captioner(
     device: terminal.Device = None,
 ) -> None:
     """Train a captioner on photos with captions."""
-    from vlkit.training.captioner.recipe import CaptionerRecipe
-    from vlkit.training.captioner.stages import train_captioner
-    from vlkit.training.run import read_recipe
-
     changes = _changes(
         from_scratch or (features is not None and not config), "cross_entropy", epochs
     )
@@ -75,10 +73,6 @@ def crdg(
     device: terminal.Device = None,
 ) -> None:
     """Train a resolver: its CRDG, mention finder and linker."""
-    from vlkit.data.dialogue_files import read_dialogues
-    from vlkit.training.resolver.recipe import ResolverRecipe, train_resolver
-    from vlkit.training.run import read_recipe
-
     recipe = read_recipe(config, ResolverRecipe, _changes(from_scratch, "describing", epochs))
     dialogues, more = (
         [dialogue for path in paths for dialogue in read_dialogues(path)]
@@ -97,15 +91,13 @@ def _changes(from_scratch: bool, stage: str, epochs: int | None) -> dict[str, ob
 @contextmanager
 def _running(
     output: Path, resume: bool, overwrite: bool, device: str | None, inputs: list[Path | None]
-) -> Iterator["RunOptions"]:
-    from vlkit.training.run import RunOptions
-
+) -> Iterator[RunOptions]:
     check_intent(resume, overwrite)
     terminal.allow_large_images()
     tasks: dict[str, TaskID] = {}
     with terminal.progress_bars() as bars:
 
-        def show(report: "Report") -> None:
+        def show(report: Report) -> None:
             if report.stage not in tasks:
                 tasks[report.stage] = bars.add_task(report.stage, total=report.steps)
             loss = "" if report.loss is None else f", loss {report.loss:.3f}"

@@ -8,6 +8,8 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+lazy import pyarrow.parquet
+
 from vlkit.data.tables import (
     DELIMITERS,
     HEADER_SEARCH,
@@ -77,8 +79,6 @@ def read_caption_file(path: Path) -> list[CaptionRow]:
 
 
 def _read_parquet(path: Path) -> Iterator[CaptionRow]:
-    import pyarrow.parquet
-
     try:
         records = pyarrow.parquet.read_table(path).to_pylist()
     except (OSError, ValueError) as error:

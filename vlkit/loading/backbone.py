@@ -28,7 +28,7 @@ class BackboneName(Settings):
     name: str = DEFAULT_BACKBONE
     revision: str | None = None
 
-    def fetch(self) -> "Backbone":
+    def fetch(self) -> Backbone:
         return Backbone(split_revision(self.name)[0], fetch(self.name, self.revision))
 
 

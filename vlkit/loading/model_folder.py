@@ -5,7 +5,7 @@ import json
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from safetensors.torch import load_file, save
@@ -18,8 +18,6 @@ from vlkit.storage import atomic
 
 FORMAT_VERSION = 6  # `upgrades.py` brings earlier ones up to it
 BUNDLED = Path(__file__).parents[1] / "pretrained"
-
-Config = TypeVar("Config", bound=Settings)
 
 
 def locate(name: str | Path | None, kind: str, revision: str | None = None) -> Path:
@@ -34,7 +32,7 @@ def kind_of(folder: Path) -> str | None:
     return _read(folder).get("vlkit")
 
 
-def read_config(folder: Path, kind: str, config_class: type[Config]) -> Config:
+def read_config[Config: Settings](folder: Path, kind: str, config_class: type[Config]) -> Config:
     fields = _read(folder)
     if fields.pop("vlkit", None) != kind:
         raise ModelError(f"{folder} does not hold a vlkit {kind}")

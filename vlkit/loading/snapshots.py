@@ -79,7 +79,7 @@ def _look_up(repository: str, revision: str | None) -> _Cached | None:
         found = snapshot_download(repository, revision=revision, local_files_only=True, **_FILES)
     except IncompleteSnapshotError as error:
         found = error.snapshot_path
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     if not any((folder := Path(str(found))).glob("*.safetensors")):
         return None

@@ -57,6 +57,6 @@ def score_captions(
         [tokenizer(text) for text in predictions],
         [[tokenizer(text) for text in own] for own in references],
     )
-    rouge = list(map(rouge_l, comparison.candidates, comparison.references))
+    rouge = list(map(rouge_l, comparison.candidates, comparison.references, strict=True))
     columns = bleu_statistics(comparison), rouge, cider_d(comparison), np.ones(len(rouge))
     return CaptionScores(np.column_stack(columns))

@@ -37,7 +37,7 @@ class DocumentFrequencies:
     def weigh(self, order: int, counts: Counts) -> csr_array:
         """Counts times inverse document frequency."""
         hashes, frequencies = self.tables[order]
-        seen = np.ones(len(counts.hashes))
+        seen: np.ndarray = np.ones(len(counts.hashes))
         if len(hashes):
             nearest = np.searchsorted(hashes, counts.hashes).clip(max=len(hashes) - 1)
             seen = np.where(hashes[nearest] == counts.hashes, frequencies[nearest], 1).clip(min=1)

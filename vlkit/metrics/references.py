@@ -118,6 +118,8 @@ def _description_scores(pairs: Sequence[tuple[str, str]]) -> dict[str, float]:
     comparison = Comparison(written, [[words] for words in gold])
     return {
         "description_bleu4": float(bleu(bleu_statistics(comparison).sum(axis=0))[-1]),
-        "description_rouge_l": float(np.mean(list(map(rouge_l, written, comparison.references)))),
-        "description_jaccard": float(np.mean(list(map(_jaccard, written, gold)))),
+        "description_rouge_l": float(
+            np.mean(list(map(rouge_l, written, comparison.references, strict=True)))
+        ),
+        "description_jaccard": float(np.mean(list(map(_jaccard, written, gold, strict=True)))),
     }

@@ -143,7 +143,7 @@ class Answerer:
             description=with_noun(description, self.queries.noun),
             status=status,
             referents=[pictures[slot].name for slot in slots] if status != "no_match" else [],
-            ranking=list(map(Ranked, names, probabilities[order].tolist())),
+            ranking=list(map(Ranked, names, probabilities[order].tolist(), strict=False)),
         )
 
     def _observe(

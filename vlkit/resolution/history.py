@@ -100,7 +100,7 @@ class History(Settings):
             scratch.write_text(json.dumps(content), encoding="utf-8")
 
     @classmethod
-    def load(cls, path: Path, model: str) -> "History":
+    def load(cls, path: Path, model: str) -> History:
         """Choices are dropped if another model made them, or if the events were edited."""
         _, content = next(parse_json(read_text(path), path), (1, None))
         if not isinstance(content, dict) or content.get("vlkit") != "conversation":

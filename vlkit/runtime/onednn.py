@@ -20,6 +20,6 @@ def can_pack(dtype: torch.dtype) -> bool:
     ones = torch.ones(2, 2, dtype=dtype, device="cpu")
     try:
         linear(ones, pack(ones), None, "none", "")
-    except (AttributeError, RuntimeError):
+    except AttributeError, RuntimeError:
         return False
     return True

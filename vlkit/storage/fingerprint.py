@@ -63,7 +63,7 @@ def own_config(folder: Path) -> dict[str, Any] | None:
     """The config of a model that vlkit wrote. None for any other folder."""
     try:
         fields = json.loads((folder / "config.json").read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return fields if isinstance(fields, dict) and {"vlkit", "format_version"} <= {*fields} else None
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+lazy from filelock import FileLock, Timeout
+
 from vlkit.errors import DataError, explain
 from vlkit.storage import companion, is_stream
 
@@ -55,8 +57,6 @@ class Guard(ExitStack):
 
     def lock(self, path: Path, name: str) -> None:
         """The system frees the lock of a run that is killed. Taking it shows that we can write."""
-        from filelock import FileLock, Timeout
-
         file = companion(path, "lock")
         try:
             self.enter_context(FileLock(file, blocking=False, thread_local=False))
@@ -114,7 +114,7 @@ def _identity(source: Input) -> _Identity | None:
     """None for anything but a regular file."""
     try:
         info = os.stat(source)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return (info.st_dev, info.st_ino) if stat.S_ISREG(info.st_mode) else None
 

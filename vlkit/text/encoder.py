@@ -9,6 +9,8 @@ import torch
 import torch.nn.functional as F
 from cachetools import LRUCache
 from torch import Tensor, nn
+lazy import transformers
+lazy from open_clip import get_tokenizer
 
 from vlkit.loading.backbone import Backbone
 from vlkit.loading.hub import load_tokenizer, load_weights, loading_quietly
@@ -67,14 +69,10 @@ class TextEncoder:
         del model.visual
         model.to(self.device)
 
-        from open_clip import get_tokenizer
-
         tokenizer = get_tokenizer(f"local-dir:{self.backbone.folder}")
         return lambda texts: model.encode_text(tokenizer(texts).to(self.device))
 
     def _load_transformers(self) -> Callable[[list[str]], Tensor]:
-        import transformers
-
         folder, is_clip = self.backbone.folder, self.backbone.family == "clip"
         both: Any = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         if is_clip:

@@ -256,7 +256,7 @@ class _Loop:
             self.state = _State(**content["state"])
             self._assign(content["weights"])
             self.optimizer.load_state_dict(content["optimizer"])
-        except (PermissionError, torch.OutOfMemoryError):  # these say nothing against the file
+        except PermissionError, torch.OutOfMemoryError:  # these say nothing against the file
             raise
         except Exception as error:  # the zip reader and the unpickler raise all kinds
             raise DataError(

@@ -4,7 +4,6 @@ import atexit
 import os
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from typing import TypeVar
 
 import torch
 from accelerate import PartialState
@@ -15,9 +14,6 @@ from vlkit.errors import DataError, VlkitError
 from vlkit.runtime.hardware import choose_device
 from vlkit.runtime.launcher import launched_processes
 from vlkit.storage import explain_with_path
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # The others wait while one process imports features or calibrates, which can take hours. torch
 # gives up after ten minutes on GPUs. If one process dies, the launcher ends the rest at once.
@@ -57,7 +53,7 @@ def refuse_sharding() -> None:
             )
 
 
-def from_main_process(work: Callable[[], Result]) -> Result:
+def from_main_process[Result](work: Callable[[], Result]) -> Result:
     """The main process works once all have come this far, and all get its result or its error."""
     state = PartialState()
     if state.num_processes == 1:
@@ -76,7 +72,7 @@ def from_main_process(work: Callable[[], Result]) -> Result:
     return shared
 
 
-def own_share(items: Sequence[Item]) -> Sequence[Item]:
+def own_share[Item](items: Sequence[Item]) -> Sequence[Item]:
     """This process's part. The parts are consecutive, and lose and repeat nothing."""
     state = PartialState()
     start, end = (
@@ -86,7 +82,7 @@ def own_share(items: Sequence[Item]) -> Sequence[Item]:
     return items[start:end]
 
 
-def map_across_processes(
+def map_across_processes[Item, Result](
     work: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item], batch_size: int
 ) -> list[Result]:
     """Split `items` over the processes, and give each process all the results in order."""
@@ -95,7 +91,7 @@ def map_across_processes(
     return list(gather_object([result for batch in batches for result in work(batch)]))
 
 
-def sharing_the_work(
+def sharing_the_work[Item](
     embed: Callable[[Sequence[Item]], torch.Tensor],
 ) -> Callable[[Sequence[Item]], torch.Tensor]:
     """The same function, for all processes to call together."""

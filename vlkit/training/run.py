@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol, TypeVar
+from typing import Any, ClassVar, Literal, Protocol
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
@@ -44,10 +44,7 @@ class Recipe(Settings):
         return None if self.start_from == "bundled" else self.start_from
 
 
-AnyRecipe = TypeVar("AnyRecipe", bound=Recipe)
-
-
-def read_recipe(
+def read_recipe[AnyRecipe: Recipe](
     path: Path | None, recipe_class: type[AnyRecipe], changes: Mapping[str, Any] = {}
 ) -> AnyRecipe:
     """The defaults, then a TOML or JSON file, then `changes`, laid over each other by table."""

@@ -3,17 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
 
 import torch
 
 from vlkit.errors import ImageError
 from vlkit.vision.images import ImageSource
 
-Prepared = TypeVar("Prepared")
 
-
-def prepare_ahead(
+def prepare_ahead[Prepared](
     sources: Iterable[ImageSource], prepare: Callable[[ImageSource], Prepared], batch_size: int
 ) -> Iterator[list[tuple[ImageSource, Prepared | ImageError]]]:
     """Batches in order, with an error in the place of each bad image. Two are held at most."""

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from PIL import Image
 from torch import Tensor
+lazy from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
 from vlkit.loading.hub import fetch, load_weights, loading_quietly, revision_of
 from vlkit.vision.regions import grid_boxes, within
@@ -26,8 +27,6 @@ class Detector:
 
     @cached_property
     def _parts(self) -> tuple[Any, Any]:
-        from transformers import AutoImageProcessor, AutoModelForObjectDetection
-
         with loading_quietly(self.name):
             processor = AutoImageProcessor.from_pretrained(self.folder, trust_remote_code=False)
             if processor.size.get("shortest_edge"):  # DETR's own 800 pixels take six times as long

@@ -77,7 +77,9 @@ class ImageEncoder:
         embedding, patches = tower.exact(pixels)
         detect = self.detector or (lambda image, count: seen[:0])
         found = [detect(view.image, count) for view in views]
-        return Regions.padded(_unit(embedding), list(map(pool_boxes, patches, seen, found)), found)
+        return Regions.padded(
+            _unit(embedding), list(map(pool_boxes, patches, seen, found, strict=True)), found
+        )
 
 
 def _unit(embedding: torch.Tensor) -> torch.Tensor:

@@ -5,13 +5,11 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
-from typing import TypeVar
 
 from vlkit.errors import some_of
 
 log = logging.getLogger(__name__)
 
-File = TypeVar("File", bound=PurePath)
 
 RAW_SUFFIXES = frozenset(
     ".3fr .arw .cr2 .cr3 .crw .dcr .dng .erf .iiq .kdc .mef .mos .mrw .nef .nrw .orf .pef .raf "
@@ -90,7 +88,7 @@ def is_excluded(path: Path, patterns: Sequence[str]) -> bool:
     return any(path.absolute().match(pattern) for pattern in patterns if PurePath(pattern).parts)
 
 
-def pick_images(files: Sequence[File]) -> tuple[list[File], list[File]]:
+def pick_images[File: PurePath](files: Sequence[File]) -> tuple[list[File], list[File]]:
     """The images, and the rest. A camera that saves a.cr2 and a.jpg has taken one photo."""
     suffixes = [file.suffix.lower() for file in files]
     finished = IMAGE_SUFFIXES - RAW_SUFFIXES

@@ -31,7 +31,7 @@ class Unavailable(bytes):
 
     cause: str
 
-    def __new__(cls, cause: str) -> "Unavailable":
+    def __new__(cls, cause: str) -> Unavailable:
         self = super().__new__(cls)
         self.cause = cause
         return self

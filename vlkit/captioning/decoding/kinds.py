@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import torch
 from PIL import Image
@@ -16,7 +16,6 @@ from vlkit.loading.model_folder import write_weights
 
 BLANK = Caption("A blank image.", 0.0, "blank")
 
-Prepared = TypeVar("Prepared")
 
 _PROMPTS = {
     "A chart.": ["a chart", "a line graph", "a bar chart", "a pie chart", "a scatter plot"],
@@ -51,7 +50,7 @@ def is_flat(image: Image.Image) -> bool:
     return all(high - low <= _FLAT_RANGE for low, high in image.getextrema())  # type: ignore[misc]
 
 
-def around_blanks(
+def around_blanks[Prepared](
     write: Callable[[list[Prepared]], list[Caption]], batch: Sequence[Prepared | None]
 ) -> list[Caption]:
     """Caption a batch in which None stands for a blank image."""

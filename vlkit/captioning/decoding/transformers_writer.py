@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from PIL import Image
+lazy from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoProcessor
 
 from vlkit.captioning.decoding.kinds import around_blanks, is_flat
 from vlkit.captioning.decoding.search import SearchSettings
@@ -29,8 +30,6 @@ class TransformersWriter:
     def __init__(
         self, folder: Path, device: torch.device, settings: SearchSettings, prompt: str | None
     ) -> None:
-        from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoProcessor
-
         self.settings, self.max_words = settings, settings.max_words or _DEFAULT_WORDS
         self.batch_size = 4 if device.type == "cpu" else 32
         with loading_quietly(folder):
@@ -143,7 +142,7 @@ class TransformersWriter:
                 output_scores=True,
             )
         texts = [within_limit(text, self.max_words) for text in limit.written(output.sequences)]
-        found = list(map(Alternative, texts, self._scores(output)))
+        found = list(map(Alternative, texts, self._scores(output), strict=True))
         captions = []
         for start in range(0, len(found), settings.n_best):
             own = found[start : start + settings.n_best]

@@ -12,7 +12,7 @@ class KeysValues(NamedTuple):
     keys: Tensor  # (rows, heads, length, head size)
     values: Tensor
 
-    def select(self, rows: Tensor) -> "KeysValues":
+    def select(self, rows: Tensor) -> KeysValues:
         return KeysValues(self.keys.index_select(0, rows), self.values.index_select(0, rows))
 
 

@@ -45,14 +45,14 @@ class Prefixes:
     def device(self) -> torch.device:
         return self.evidence.device
 
-    def select(self, pictures: Tensor) -> "Prefixes":
+    def select(self, pictures: Tensor) -> Prefixes:
         return Prefixes(self.cache.select(pictures), self.evidence[pictures])
 
 
 class Ancestry(NamedTuple):
     visible: Tensor  # (rows, keys)
 
-    def select(self, rows: Tensor) -> "Ancestry":
+    def select(self, rows: Tensor) -> Ancestry:
         return Ancestry(self.visible[rows])
 
 

@@ -35,7 +35,7 @@ class Memory:
     def device(self) -> torch.device:
         return self.bias.device
 
-    def select(self, images: Tensor) -> "Memory":
+    def select(self, images: Tensor) -> Memory:
         return Memory([layer.select(images) for layer in self.layers], self.bias[images])
 
 

@@ -13,6 +13,7 @@ from vlkit.cli.output.destination import Output, Row, TableLayout
 from vlkit.cli.output.imagefolder import obstacles
 from vlkit.cli.output.record_formats import ImageFolder, Record
 from vlkit.cli.output.sidecars import Sidecars
+lazy from vlkit.cli.output.pages import CaptionPage
 
 Written = tuple[Caption | Failure, str]  # with the hash of the picture, if a ledger needs it
 
@@ -27,8 +28,6 @@ class CaptionReport:
         prefix: str,
     ) -> None:
         """With no `sources`, the run's fingerprint stands for every row, as with feature files."""
-        from vlkit.cli.output.pages import CaptionPage
-
         self.destination, self.sources = destination, sources
         self.sidecars, self.html = sidecars, html
         self.prefix = prefix + " " if prefix[-1:].strip() else prefix

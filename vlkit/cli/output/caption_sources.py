@@ -5,22 +5,17 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from vlkit.cli.caption_inputs import Inputs
 from vlkit.cli.output.destination import CannotResume
 from vlkit.cli.output.record_formats import Record
 from vlkit.errors import ImageError
 from vlkit.storage.fingerprint import digest
-
-if TYPE_CHECKING:
-    from vlkit.vision.images import ImageSource
+lazy from vlkit.vision.images import ImageSource, content_hash
 
 
-def content_of(image: "ImageSource") -> str:
+def content_of(image: ImageSource) -> str:
     """Empty for a file that cannot be opened."""
-    from vlkit.vision.images import content_hash
-
     try:
         return content_hash(image)
     except ImageError:
@@ -63,8 +58,6 @@ class CaptionSources:
 
     def _holds(self, name: str, source: Record) -> bool:
         """A picture that is out of reach, as when the network is down, may not have changed."""
-        from vlkit.vision.images import content_hash
-
         try:
             now = self.describe(name, content_hash(self.inputs.load(name)))
         except ImageError as error:

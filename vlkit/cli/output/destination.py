@@ -100,7 +100,7 @@ class Output:
             return False
         try:
             next(self.entries(), None)
-        except (DataError, OSError):
+        except DataError, OSError:
             return False
         return True
 

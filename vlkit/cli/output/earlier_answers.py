@@ -4,19 +4,16 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from vlkit.cli.output.caption_sources import content_of
 from vlkit.cli.output.destination import CannotResume, Output, Row
 from vlkit.cli.output.record_formats import Record
 from vlkit.storage.fingerprint import digest
-
-if TYPE_CHECKING:
-    from vlkit.data.dialogue import Dialogue
+lazy from vlkit.data.dialogue import Dialogue
 
 
 class EarlierAnswers:
-    def __init__(self, destination: Output, dialogues: Sequence["Dialogue"]) -> None:
+    def __init__(self, destination: Output, dialogues: Sequence[Dialogue]) -> None:
         self.destination = destination
         self._dialogues = {dialogue.id: dialogue for dialogue in dialogues}
         self._content: Callable[[Path], str] = cache(content_of)

@@ -58,7 +58,7 @@ class JsonLines(RecordFormat):
                 continue
             try:
                 record = json.loads(line)
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 record, start = None, f'{{"{self.key}"'
                 if not line.endswith("\n") and line[: len(start)] == start[: len(line)]:
                     return

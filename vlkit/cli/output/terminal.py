@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
+lazy from PIL import Image
 
 SOME_FAILED, NOTHING_DONE = 1, 2
 MAX_PIXELS = 2**28  # above a 200-megapixel phone photo, which Pillow's own limit refuses
@@ -56,8 +57,6 @@ def show_logs() -> None:
 
 def allow_large_images() -> None:
     """Pillow's guard is global, so only the command line, which owns its process, moves it."""
-    from PIL import Image
-
     Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # Pillow refuses at twice this
     warnings.filterwarnings("ignore", module="PIL")
 

@@ -22,7 +22,7 @@ def is_image_type(kind: Any) -> bool:
 def holds_images(path: Path) -> bool:
     try:
         return any(map(is_image_type, pyarrow.parquet.read_schema(path).types))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return True  # opening it as a data set reports the cause
 
 

@@ -21,6 +21,7 @@ from vlkit.resolution.crdg.prompt import Block, Line, normalise
 from vlkit.resolution.matching.wording import with_negation
 from vlkit.runtime.hardware import varying_lengths
 from vlkit.text.english import content_words
+lazy from vlkit.language.key_values import GrowingCache
 
 # A description may use these and the chat's own tokens, so it cannot bring in a thing that only
 # the training data had.
@@ -93,8 +94,6 @@ class Describer:
     @torch.inference_mode()
     def _read(self, blocks: list[Block]) -> list[_Reading]:
         """Blocks share passes, since each one's last few tokens would cost whole passes alone."""
-        from vlkit.language.key_values import GrowingCache
-
         # Held aside while it changes, so that a failure cannot leave a stale cache behind.
         cache, self._cache = self._cache, None
         if cache is None or blocks[0].number != self.block.number:
@@ -127,7 +126,9 @@ class Describer:
         self._written.extend(branch.written for branch in runnable)
 
         for reading, own in zip(readings, branches, strict=True):
-            reading.mentions = list(map(partial(self._described, reading), reading.mentions, own))
+            reading.mentions = list(
+                map(partial(self._described, reading), reading.mentions, own, strict=False)
+            )
         if root := bare.trunks[-1].start:
             cache = cache.since(root)
         self.block, self._cache = blocks[-1], cache

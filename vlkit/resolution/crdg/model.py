@@ -8,6 +8,9 @@ from typing import Any, Self
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+lazy from peft import LoraConfig, get_peft_model
+lazy from peft.tuners.lora import LoraLayer
+lazy from transformers import AutoModelForCausalLM
 
 from vlkit.errors import ModelError
 from vlkit.language.layer import is_llama
@@ -29,9 +32,6 @@ _TOKENS_A_PASS, _SHARED_TOKENS = 768, 3000  # these trade memory for speed
 
 class Crdg(nn.Module):
     def __init__(self, config: CrdgConfig, device: torch.device, dtype: torch.dtype) -> None:
-        from peft import LoraConfig, get_peft_model
-        from transformers import AutoModelForCausalLM
-
         super().__init__()
         folder = fetch(config.language_model, config.revision)
         name, revision = pin(config.language_model, folder)
@@ -111,8 +111,6 @@ class Crdg(nn.Module):
 
     def merged(self) -> Self:
         """Fold the adapter into the weights: faster to run, but no longer trainable."""
-        from peft.tuners.lora import LoraLayer
-
         for name, part in list(self.model.named_modules()):
             if isinstance(part, LoraLayer):
                 part.merge()

@@ -22,7 +22,7 @@ class Standing(NamedTuple):
     pinned: Any  # the slot that a user has given it
 
     @classmethod
-    def of(cls, entities: Sequence["Entity"], slots: int) -> Self:
+    def of(cls, entities: Sequence[Entity], slots: int) -> Self:
         each = [entity.standing for entity in entities]
         return cls(
             np.array([own.weight for own in each]),

@@ -86,7 +86,10 @@ class Groupings:
         marked = cache(lambda entity, logit: entity.withdrawing(gone, logit))
         logits = [settings.withdrawn_earlier, *[settings.withdrawn] * len(gone)]
         each = (
-            (*own[: -len(logits)], *map(marked, own[-len(logits) :], logits[-len(own) :]))
+            (
+                *own[: -len(logits)],
+                *map(marked, own[-len(logits) :], logits[-len(own) :], strict=False),
+            )
             for own in self.each
         )
         return replace(self, each=tuple(each), in_play=now)

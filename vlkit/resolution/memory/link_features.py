@@ -129,8 +129,8 @@ def _entity_features(
 ) -> Vector:
     own = sorted(mention.wording.stems)
     said = [frozenset[str](), *(member.wording.stems for member in members)]
-    uses = np.array([stem in stems for stems in said for stem in own], bool)
-    uses = uses.reshape(len(said), len(own))
+    flat = np.array([stem in stems for stems in said for stem in own], bool)
+    uses = flat.reshape(len(said), len(own))
     counts = uses.take(rows.T, axis=0).sum(axis=0)  # (entities, the mention's stems)
     describing = np.array([bool(stems) for stems in said])[rows].sum(axis=1)
     unheard = (counts == 0).sum(axis=1)

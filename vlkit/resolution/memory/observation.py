@@ -25,7 +25,7 @@ class Observation:
     @classmethod
     def after(
         cls,
-        previous: "Observation | None",
+        previous: Observation | None,
         turn_number: int,
         turn: Turn,
         wording: Wording,

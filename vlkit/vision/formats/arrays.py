@@ -5,14 +5,13 @@ from typing import IO, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+lazy import imagecodecs
 
 from vlkit.errors import ImageError
 
 
 def decode(file: IO[bytes], codec: Literal["jpegxl", "tiff"]) -> Image.Image:
     """The first frame, by imagecodecs."""
-    import imagecodecs
-
     # It cannot tell the size beforehand, but it refuses a buffer that is too small. The part of the
     # buffer that is never written takes no memory.
     limit = Image.MAX_IMAGE_PIXELS

@@ -5,6 +5,7 @@ from typing import IO
 from PIL import Image
 from PIL.ExifTags import Base
 from PIL.TiffImagePlugin import TiffImageFile
+lazy import rawpy
 
 from vlkit.errors import ImageError
 
@@ -19,8 +20,6 @@ def holds_raw(image: TiffImageFile) -> bool:
 
 def develop(file: IO[bytes], min_side: int | None) -> Image.Image | None:
     """The photo, upright and in sRGB, or None if LibRaw does not know the file."""
-    import rawpy
-
     file.seek(0)
     try:
         raw = rawpy.imread(file)  # type: ignore[arg-type]

@@ -7,6 +7,13 @@ from typing import Any
 import torch
 from PIL import Image
 from torch import Tensor
+lazy from transformers import (
+    CLIPConfig,
+    CLIPImageProcessorPil,
+    CLIPVisionModelWithProjection,
+    Siglip2ImageProcessorPil,
+    Siglip2VisionModel,
+)
 
 from vlkit.loading.backbone import Backbone
 from vlkit.loading.hub import load_weights, loading, loading_quietly
@@ -61,8 +68,6 @@ class NaflexTower(ImageTower):
     """SigLIP 2's variable-shape models, which size each image to a budget of patches."""
 
     def __init__(self, backbone: Backbone, device: torch.device, dtype: torch.dtype) -> None:
-        from transformers import Siglip2ImageProcessorPil, Siglip2VisionModel
-
         self.model = load_weights(Siglip2VisionModel, backbone.folder, dtype=dtype).to(device)
         self.processor: Any = Siglip2ImageProcessorPil.from_pretrained(backbone.folder)
         side = self.processor.patch_size * int(self.processor.max_num_patches**0.5)
@@ -91,8 +96,6 @@ class NaflexTower(ImageTower):
 
 class ClipTower(ImageTower):
     def __init__(self, backbone: Backbone, device: torch.device, dtype: torch.dtype) -> None:
-        from transformers import CLIPConfig, CLIPImageProcessorPil, CLIPVisionModelWithProjection
-
         both: Any = CLIPConfig.from_pretrained(backbone.folder)
         both.vision_config.projection_dim = both.projection_dim  # the tower's own may be stale
         self.model = load_weights(

@@ -7,7 +7,7 @@ captioner the import of transformers, which takes longer than everything else th
 import json
 import re
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -23,8 +23,6 @@ from vlkit.vision.towers.token_merging import boxes_of, merge, patch_moments
 
 _PREFIX = "vision_model."
 _LINEAR = re.compile(r"(.*(?:_proj|fc[12]))\.weight")
-
-Part = TypeVar("Part")
 
 
 class _Config(BaseModel):
@@ -130,7 +128,7 @@ class Siglip:
     def _pool(self, tokens: Tensor, bias: Tensor | None) -> Tensor:
         probe = self._weight("head.probe").expand(len(tokens), -1, -1)
         parts = (self._weight(f"head.attention.in_proj_{p}").chunk(3) for p in ("weight", "bias"))
-        query, keys, values = map(F.linear, (probe, tokens, tokens), *parts)
+        query, keys, values = map(F.linear, (probe, tokens, tokens), *parts, strict=True)
         pooled = self._linear("head.attention.out_proj", self._mix(query, keys, values, bias))
         return (pooled + self._mlp("head.mlp", self._norm("head.layernorm", pooled)))[:, 0]
 
@@ -160,7 +158,7 @@ class Siglip:
     def _weight(self, name: str) -> Tensor:
         return self._found(self.weights, name)
 
-    def _found(self, parts: dict[str, Part], name: str) -> Part:
+    def _found[Part](self, parts: dict[str, Part], name: str) -> Part:
         if name not in parts:
             raise ModelError(f"the model in {self.folder} lacks weights, such as {name}")
         return parts[name]

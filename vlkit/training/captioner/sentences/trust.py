@@ -39,7 +39,9 @@ def fit_trust(model: SentenceModel, photos: Photos | None) -> Trust:
         return any(holds_phrase(said, phrase) for phrase in phrases)
 
     written = map_across_processes(write, range(len(photos)), batch_size=32)
-    right = torch.tensor(list(map(is_right, (s.text for s in written), photos.captions))).float()
+    right = torch.tensor(
+        list(map(is_right, (s.text for s in written), photos.captions, strict=True))
+    ).float()
     if right.std() == 0:
         return model.config.trust
     signs = torch.tensor([sentence.signs for sentence in written])

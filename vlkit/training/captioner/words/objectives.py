@@ -132,7 +132,7 @@ class SelfCritical(WordObjective):
         references = [self._references(example) for example in range(len(corpus))]
         self.frequencies = DocumentFrequencies.of_references(references)
 
-    def train(self, mode: bool = True) -> "SelfCritical":
+    def train(self, mode: bool = True) -> SelfCritical:
         """Dropout stays off: the captions must be scored by the model that drew them."""
         return super().train(False)
 

@@ -45,6 +45,14 @@ def test_only_data_is_fetched_and_only_once(hub):
     assert contents(fetch(NAME)) == FILES and not hub.requests
 
 
+def test_a_timeout_of_years_is_cut_to_what_a_socket_can_wait(hub, monkeypatch):
+    hub.push(FILES)
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10**9)
+    waits = []
+    hub.interfere = lambda request: waits.append(request.extensions["timeout"]["connect"] or 0)
+    assert contents(fetch(NAME)) == FILES and 10**6 < max(waits) < 2**31 / 1000
+
+
 @pytest.mark.parametrize("begin", [one_by_one, together])
 @pytest.mark.parametrize("is_pinned", [False, True])
 def test_a_partly_filled_cache_is_completed_at_its_own_commit(hub, begin, is_pinned):

@@ -23,11 +23,11 @@ from PIL import Image
 from benchmarks.random_models import save_backbone
 from benchmarks.speed.timing import peak_megabytes, seconds
 from vlkit import Resolver, read_dialogues
-from vlkit.captioning.config import Architecture
+from vlkit.captioning.config import Architecture, CaptionerConfig
 from vlkit.training.captioner.corpus import Corpus, Photos
 from vlkit.training.captioner.recipe import CaptionerRecipe
 from vlkit.training.captioner.stages import train_captioner
-from vlkit.training.captioner.words.models import new_model
+from vlkit.training.captioner.words.models import new_word_model
 from vlkit.training.captioner.words.objectives import CrossEntropy
 from vlkit.training.run import Run, RunOptions, read_recipe
 from vlkit.vision.regions import Regions, RegionSettings
@@ -47,7 +47,14 @@ def train_on_features(count: int, output: Path) -> None:
     ]
     corpus = Corpus(Photos(captions, lambda rows: store.read([keys[row] for row in rows])))
     recipe = read_recipe(None, CaptionerRecipe, {"cross_entropy": {"epochs": 1, "batch_size": 64}})
-    model = new_model(Architecture(**TINY), None, RegionSettings(), corpus, 1, None)
+    config = CaptionerConfig(
+        backbone=None,
+        regions=RegionSettings(),
+        architecture=Architecture(**TINY),
+        embedding_size=768,
+        feature_size=768,
+    )
+    model = new_word_model(config, corpus, 1, None)
     objective = CrossEntropy(model, corpus, recipe.cross_entropy)
     Run(recipe, RunOptions(output, overwrite=True), []).stage(
         "main", objective, recipe.cross_entropy

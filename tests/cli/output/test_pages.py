@@ -41,7 +41,7 @@ def test_5000_captions_go_least_certain_first_and_by_keyboard(visit, tmp_path):
             "status": "ok",
         }
         captions.add_record(record, Explanation([box], [(box, (0.5, 0.5, 1, 1))]))
-    captions.write(tmp_path / "page.html")
+    captions.write(tmp_path / "page.html", [str(photo)])
 
     page = visit(tmp_path / "page.html")
     for key in "jjjk":

@@ -107,7 +107,7 @@ class EntityMemory:
         features = link_features(mention, known, previous)
         with torch.inference_mode():
             logits = torch.cat(self.linker(features)).numpy()
-        closest = np.append(features.likeness.numpy().max(axis=1, initial=0), 0)
+        closest = np.append(features.likeness.numpy().max(axis=1, initial=0), np.float64(0))
         return logits, (1 - closest**2).clip(min=0)
 
     def _beliefs(self, scores: Array, standing: Standing, withdrawn: Array) -> Array:

@@ -7,6 +7,7 @@ from vlkit import ModelError
 from vlkit.language.adapted import AdaptedLlama
 from vlkit.language.groups import GrowingGroups, WholeGroups
 from vlkit.language.pretrained import PretrainedLlama
+from vlkit.runtime import onednn
 
 VOCABULARY = list(range(50))
 # Two groups: a prefix with two branches, and a shorter one with one.
@@ -80,6 +81,23 @@ def test_rows_that_change_parents_see_what_they_would_see_alone(tmp_path):
     for row, state in zip(rows, states, strict=True):
         alone, _ = whole(model, base, torch.zeros(1, len(row), dtype=torch.long), row)
         torch.testing.assert_close(state, alone[-1], atol=2e-4, rtol=0)
+
+
+@pytest.mark.skipif(not onednn.can_pack(torch.int8), reason="needs oneDNN on x86")
+def test_int8_gives_nearly_the_same_gradients_and_is_only_for_training(tmp_path):
+    save(tmp_path, mlp_bias=True)
+    model = AdaptedLlama(base := PretrainedLlama(tmp_path), 4, torch.float32)
+
+    def results():
+        loss = whole(model, base)[0][:, :4].sum()
+        gradients = torch.autograd.grad(loss, list(model.parameters()))
+        with torch.no_grad():
+            return torch.cat([own.flatten() for own in gradients]), whole(model, base)[0]
+
+    exact, states = results()
+    model.train_in_int8()
+    rounded, same_states = results()
+    assert 0 < (rounded - exact).norm() < 0.05 * exact.norm() and same_states.equal(states)
 
 
 def test_another_architecture_is_refused(tmp_path):

@@ -9,9 +9,12 @@ from torch import Tensor, nn
 
 from vlkit.language.layer import LlamaLayer, Rotation
 from vlkit.language.pretrained import PretrainedLlama
+from vlkit.runtime import onednn
+from vlkit.runtime.int8 import Product, int8_linear
 from vlkit.runtime.packing import ACTIVATIONS, FrozenLinear
 
 _SCALE = 6.0  # so that the adapter learns at the rates that suit the rest of a captioner
+_TOO_SPIKY = ("heads", "down")  # their inputs have outliers, beside which a byte loses the rest
 # As `layer.Attention`, after the layer's number.
 LayerAttention = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 
@@ -27,10 +30,14 @@ class AdaptedLinear(nn.Module):
         self.activation, (outputs, inputs) = activation, weight.shape
         self.narrow = nn.Parameter(torch.empty(rank, inputs).uniform_(-1, 1) * inputs**-0.5)
         self.widen = nn.Parameter(torch.zeros(outputs, rank))
+        self.rounded: Product | None = None
 
     def forward(self, inputs: Tensor) -> Tensor:
         low = inputs @ self.narrow.to(inputs.dtype).T
-        plain = F.linear(inputs, self.weight, self.bias)
+        if self.rounded and torch.is_grad_enabled():
+            plain = self.rounded(inputs)
+        else:
+            plain = F.linear(inputs, self.weight, self.bias)
         adapted = plain.addmm_(low, self.widen.to(inputs.dtype).T, alpha=_SCALE)
         return ACTIVATIONS[self.activation][2](adapted)
 
@@ -63,6 +70,13 @@ class AdaptedLlama(nn.Module):
             for number, layer in enumerate(self.layers):
                 states = layer(states, rotation, partial(attention, number))
             return F.rms_norm(states[:count], states.shape[-1:], eps=self.config.rms_norm_eps)
+
+    def train_in_int8(self) -> None:
+        """For a model that stays on the CPU. It does nothing where that would be no quicker."""
+        if self.dtype == torch.float32 and onednn.can_pack(torch.int8):
+            for name, part in self.named_modules():
+                if isinstance(part, AdaptedLinear):
+                    part.rounded = int8_linear(part.weight, part.bias, name.endswith(_TOO_SPIKY))
 
     def merge(self) -> None:
         """Fold the adapter in. The model is then quicker, and cannot be trained, moved or saved."""

@@ -34,7 +34,7 @@ class Recipe(Settings):
 
     start_from: str = "bundled"  # or "scratch", or a model's folder or Hub id
     seed: int = 0
-    # "auto" is what `accelerate launch` was given, or else bf16 where the hardware has it.
+    # "auto" is what `accelerate launch` was given, or else the fastest for the hardware.
     precision: Literal["auto", "no", "bf16", "fp16"] = "auto"
     trackers: list[str] = []  # accelerate's, such as "tensorboard" or "wandb"
 

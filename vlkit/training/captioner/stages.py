@@ -150,6 +150,8 @@ def _train_sentences(
         if names:
             model.use_lexicon(model.lexicon.extended(names, embed, model.config.naming.added_bias))
     run.depends_on("language model", [repr(model.config.language_model)])
+    if recipe.precision == "auto" and run.device.type == "cpu":
+        model.language.train_in_int8()
     for name in ("pretraining", "cross_entropy"):
         if (schedule := getattr(recipe, name)).epochs:
             run.stage(name, Sentences(model, corpus, schedule, embed, focused), schedule)

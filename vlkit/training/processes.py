@@ -73,20 +73,21 @@ def from_main_process[Result](work: Callable[[], Result]) -> Result:
 
 
 def own_share[Item](items: Sequence[Item]) -> Sequence[Item]:
-    """This process's part. The parts are consecutive, and lose and repeat nothing."""
+    """This process's part. Items are dealt out in turn, since easy ones tend to lie together."""
     state = PartialState()
-    start, end = (
-        len(items) * index // state.num_processes
-        for index in (state.process_index, state.process_index + 1)
-    )
-    return items[start:end]
+    return items[state.process_index :: state.num_processes]
 
 
 def map_across_processes[Item, Result](
     work: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item], batch_size: int
 ) -> list[Result]:
     """Split `items` over the processes, and give each process all the results in order."""
-    own = own_share(items)
+    state = PartialState()
+    start, end = (
+        len(items) * index // state.num_processes
+        for index in (state.process_index, state.process_index + 1)
+    )
+    own = items[start:end]
     batches = (own[start : start + batch_size] for start in range(0, len(own), batch_size))
     return list(gather_object([result for batch in batches for result in work(batch)]))
 

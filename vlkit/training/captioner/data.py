@@ -14,6 +14,7 @@ from vlkit.errors import DataError, ImageError, VlkitError
 from vlkit.text.cleaning import words_of
 from vlkit.training.captioner.corpus import Photos
 from vlkit.training.loop import Report, Reporter
+from vlkit.training.processes import own_share
 from vlkit.vision.bottom_up import feature_files, feature_names, read_bottom_up
 from vlkit.vision.encoder import ImageEncoder
 from vlkit.vision.files import find_images
@@ -49,8 +50,7 @@ def encode_images(
 ) -> tuple[FeatureStore, Keys]:
     store, state = FeatureStore(encoder.identity), PartialState()
     sources = [image.image for image in images if image.image is not None]
-    # Dealt out in turn, since the photos that are stored already tend to lie together.
-    own, done = sources[state.process_index :: state.num_processes], 0
+    own, done = own_share(sources), 0
 
     def progress(count: int) -> None:
         nonlocal done

@@ -22,6 +22,7 @@ def test_a_list_as_people_save_it(encoding, tmp_path):
         (["cat", "= a husky"], "names:2: expected a name"),
         (["word " * 50], "at most 200 characters"),
         ([3], "text, not int"),
+        (["\x1b[32mcat"], "control character"),
         (map(str, range(MAX_NAMES + 1)), "the limit is 100,000"),
     ],
 )

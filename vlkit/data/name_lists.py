@@ -1,5 +1,6 @@
 """Lists of names for a captioner's lexicon: a user's own, and the fuller form that recipes use."""
 
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -62,6 +63,8 @@ def _name(entry: str, place: str) -> Name:
     phrases = [" ".join(phrase.split()) for phrase in entry.split("=")]
     if not all(map(words_of, phrases)):
         raise DataError(f"{place}: expected a name, or 'name = other words for it'")
+    if controls := [c for c in "".join(phrases) if unicodedata.category(c) == "Cc"]:
+        raise DataError(f"{place}: a name cannot hold the control character {controls[0]!r}")
     if max(map(len, phrases)) > MAX_CHARACTERS:
         raise DataError(
             f"{place}: a name has at most {MAX_CHARACTERS} characters; put one on a line"

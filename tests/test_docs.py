@@ -35,8 +35,11 @@ def test_block_works(kind, code, vlkit, tmp_path, monkeypatch):
 
 def test_links_lead_somewhere():
     for page in [*PAGES, *(ROOT / "vlkit" / "pretrained").glob("*/README.md")]:
-        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
-            assert (page.parent / link).exists(), f"{page.name} links to {link}"
+        for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+            assert (target := page.parent / (link or page.name)).exists(), f"{page.name}: {link}"
+            titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else [""]
+            anchors = [re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in titles]
+            assert anchor in anchors, f"{page.name}: {link}#{anchor}"
 
 
 def test_bundled_weights_are_small_and_have_cards():

@@ -195,11 +195,12 @@ def _format_for(out: Path | None) -> Format:
 
 def _writer_of(format: Format, out: Path | None) -> record_formats.RecordFormat | None:
     return {
+        Format.TABLE: None,
         Format.JSONL: record_formats.JsonLines("image"),
         Format.CSV: record_formats.Csv(),
         Format.COCO: record_formats.CocoResults(),
         Format.IMAGEFOLDER: record_formats.ImageFolder(out.parent if out else Path()),
-    }.get(format)
+    }[format]
 
 
 def _write(

@@ -62,12 +62,14 @@ class Naming(Settings):
 
 
 class Ranking(Settings):
-    """What is added to a finished caption's mean log-probability, to choose among the beams."""
+    """How the language model's captions are chosen."""
 
     beams: int = Field(4, ge=1)
-    named: float = 0.3  # times the probability of the best name that it uses
-    support: float = 0.0  # times the mean log-probability that the picture gives its words
-    length: float = 0.0  # times its words
+    # In search, a word loses `doubt` for each nat by which its probability is under `plausible`.
+    doubt: float = Field(1.5, ge=0)
+    plausible: float = Field(0.25, gt=0, le=1)
+    ending: float = 2.0  # what ending the sentence gains
+    named: float = 0.3  # what a finished caption gains, times the probability of its best name
 
 
 class Trust(Settings):

@@ -5,8 +5,11 @@ from hypothesis import strategies as st
 
 from tests.samples import COLOURS, shape
 from vlkit import Captioner
+from vlkit.captioning.config import Ranking
 from vlkit.captioning.decoding.grammar import SubwordGrammar
 from vlkit.captioning.decoding.search import SearchSettings, search
+from vlkit.captioning.decoding.sentences import write_sentences
+from vlkit.captioning.model.hints import Hints
 from vlkit.captioning.model.sentence_model import SentenceModel
 from vlkit.text.english import NEVER_LAST
 
@@ -73,6 +76,25 @@ def test_a_packed_model_writes_the_same(model, regions, tiny_sentence_captioner)
     packed.pack()
     for (ours,), (plain,) in zip(find(packed, regions), find(model, regions), strict=True):
         assert ours.ids == plain.ids and ours.score == pytest.approx(plain.score, abs=1e-3)
+
+
+def test_search_avoids_a_word_that_the_picture_does_not_bear_out(model, regions, monkeypatch):
+    def words_with(doubt):
+        ranking = Ranking(doubt=doubt, ending=0)
+        monkeypatch.setattr(model, "config", model.config.model_copy(update={"ranking": ranking}))
+        grammar, settings = SubwordGrammar(model.subwords), SearchSettings(beams=2)
+        return write_sentences(model, grammar, regions[[0]], settings)[0][0].text.split()
+
+    usual = model.reader.shortfalls
+    assert COLOURS[0] in words_with(doubt=20)
+
+    def without_the_colour(hints, plausible):
+        words = torch.zeros_like(hints.words)
+        words[:, model.reader.rows[COLOURS[0]]] = -9
+        return usual(Hints([[]], words), plausible)
+
+    monkeypatch.setattr(model.reader, "shortfalls", without_the_colour)
+    assert COLOURS[0] in words_with(doubt=0) and COLOURS[0] not in words_with(doubt=20)
 
 
 def test_any_text_can_be_spelt_and_stays_text(model):

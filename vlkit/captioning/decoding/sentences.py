@@ -14,9 +14,10 @@ from vlkit.captioning.model.lexicon import Guess
 from vlkit.captioning.model.sentence_model import SentenceModel
 from vlkit.text.cleaning import as_sentence, words_of
 from vlkit.text.english import holds_phrase, is_broken
+from vlkit.text.vocabulary import END
 from vlkit.vision.regions import Regions
 
-_SPARES = 4
+_SPARES = 8
 _BROKEN_PENALTY = 2.0
 _NO_SUPPORT = -6.0
 
@@ -49,9 +50,12 @@ def write_sentences(
     if is_choosing:
         settings = settings.model_copy(update={"n_best": max(settings.beams, wanted)})
     memory = model.read(regions, hints)
-    found = search(model, grammar, memory, settings, seeds, spares=_SPARES * is_choosing)
+    guidance = None if settings.sample else _guidance(model, hints)
+    found = search(model, grammar, memory, settings, seeds, guidance, _SPARES * is_choosing)
     if is_choosing:
         found = [_ranked(model, hints, row, own) for row, own in enumerate(found)]
+    if guidance is not None:
+        found = [_less_ending(own, model.config.ranking.ending) for own in found]
     return [sentences_of(model, hints, row, own[:wanted]) for row, own in enumerate(found)]
 
 
@@ -67,6 +71,20 @@ def sentences_of(
     return [sentence(*hypothesis) for hypothesis in found]
 
 
+def _guidance(model: SentenceModel, hints: Hints) -> Tensor:
+    """Left alone, the model rounds a sentence off with a likely detail that is not there."""
+    ranking = model.config.ranking
+    guidance = -ranking.doubt * model.reader.shortfalls(hints, ranking.plausible)
+    guidance[:, END] = ranking.ending
+    return guidance
+
+
+def _less_ending(found: list[Hypothesis], gain: float) -> list[Hypothesis]:
+    """The gain for ending says nothing of how sure the model is. The order stays."""
+    share = gain / (len(found[0].ids) + 1)
+    return [Hypothesis(ids, score - share) for ids, score in found]
+
+
 def _named(words: list[str], guesses: list[Guess]) -> float:
     return max((g.probability for g in guesses if holds_phrase(words, g.name)), default=0.0)
 
@@ -74,15 +92,11 @@ def _named(words: list[str], guesses: list[Guess]) -> float:
 def _ranked(
     model: SentenceModel, hints: Hints, picture: int, found: list[Hypothesis]
 ) -> list[Hypothesis]:
-    weights = model.config.ranking
     # "On grass" and "on grass," would be printed alike.
     found = list({as_sentence(model.subwords.decode(h.ids)): h for h in found[::-1]}.values())
     merits: Tensor = torch.tensor(
         [
-            weights.named * signs.named
-            + weights.support * signs.support
-            + weights.length * len(text.split())
-            - _BROKEN_PENALTY * is_broken(text)
+            model.config.ranking.named * signs.named - _BROKEN_PENALTY * is_broken(text)
             for text, signs in sentences_of(model, hints, picture, found)
         ]
     )

@@ -4,6 +4,7 @@ The likeliest names and concept words go into its prefix. Every word's score als
 output layer, so that a word which the picture does not bear out is less likely to be written.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from vlkit.text.vocabulary import PAD, Vocabulary, pad
 
 EVIDENCE_SIZE = 4
 _SHOWN_WORDS = 8
+_MOST_DOUBT = 4.0
 
 
 class Hints(NamedTuple):
@@ -81,6 +83,16 @@ class HintReader(nn.Module):
             for guess, ids in reversed(list(zip(guesses, spelt, strict=True))):
                 own[0, ids[0]] = 2 * guess.probability**0.5
         return torch.cat([of_words, of_names], dim=1) * self.is_content
+
+    def shortfalls(self, hints: Hints, plausible: float) -> Tensor:
+        """Nats by which the likeliest word that each subword begins is under that probability."""
+        lacking = (math.log(plausible) - F.logsigmoid(hints.words)).clamp(0, _MOST_DOUBT)
+        firsts = self.spellings[:, 0].expand(len(lacking), -1)
+        empty = lacking.new_zeros(len(lacking), len(self.subwords))
+        nats = empty.scatter_reduce(1, firsts, lacking, "amin", include_self=False)
+        for own, guesses in zip(nats, hints.names, strict=True):
+            own[sum(self.subwords.encode([guess.name for guess in guesses]), [])] = 0
+        return nats * self.is_content
 
     def support(self, logits: Tensor, words: Sequence[str]) -> Tensor:
         """From one picture's logits, the log-probability of each of the words that has one."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from vlkit.captioning.config import KIND, CaptionerConfig
+from vlkit.captioning.config import KIND, CaptionerConfig, Ranking
 from vlkit.captioning.decoding.kinds import Kinds
 from vlkit.captioning.model.sentence_model import SentenceModel
 from vlkit.captioning.model.word_model import WordModel
@@ -147,6 +147,9 @@ def _train_sentences(
         )
     else:
         model, focused = SentenceModel.load(start, run.frozen_dtype), {}
+        # The lenses know nothing of the user's wording, and would steer search away from it.
+        plain = Ranking(beams=model.config.ranking.beams, doubt=0, ending=0, named=0)
+        model.config = model.config.model_copy(update={"ranking": plain})
         if names:
             model.use_lexicon(model.lexicon.extended(names, embed, model.config.naming.added_bias))
     run.depends_on("language model", [repr(model.config.language_model)])

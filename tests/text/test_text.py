@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from vlkit.text.cleaning import as_phrase, as_sentence, words_of
-from vlkit.text.english import head_noun, holds_phrase
+from vlkit.text.english import head_noun, holds_phrase, is_broken, put_in
 from vlkit.text.vocabulary import UNKNOWN, Vocabulary
 
 
@@ -73,3 +73,21 @@ def test_a_sentence_comes_back_from_its_phrase(sentence):
 def test_a_phrase_loses_loose_spaces_and_keeps_a_proper_name():
     assert as_phrase("A man 's dog , running .") == "a man's dog, running"
     assert as_phrase("Luna sits.", proper={"Luna"}) == "Luna sits"
+
+
+def test_a_stutter_is_broken():
+    assert is_broken("A planet with a dark dark region.")
+    assert not is_broken("A dark planet with a dark region.")
+
+
+@pytest.mark.parametrize(
+    "caption, expected",
+    [
+        ("a teddy bear on a bed", "an Ozzy on a bed"),
+        ("two brown bears", "two brown Ozzys"),
+        ("an Ozzy beside a bear", "an Ozzy beside a bear"),
+        ("a man with a beard", "a man with a beard"),
+    ],
+)
+def test_a_name_takes_the_place_of_its_description(caption, expected):
+    assert put_in("Ozzy", ["Ozzy", "teddy bear", "bear"], caption) == expected

@@ -1,6 +1,8 @@
 """The closed classes of English words that search and matching need to know."""
 
 import re
+from collections.abc import Iterable
+from itertools import pairwise
 
 from vlkit.text.cleaning import words_of
 
@@ -81,10 +83,24 @@ def singular(noun: str) -> str:
 
 
 def is_broken(caption: str, endings: frozenset[str] = NEVER_LAST) -> bool:
-    """It stops on one of the `endings`, or repeats a pair of words that says something."""
+    """It stops on one of the `endings`, stutters, or repeats a pair of words with a meaning."""
     words = words_of(caption)
-    pairs = [p for p in zip(words, words[1:], strict=False) if set(p) - FUNCTION_WORDS - COLOURS]
-    return not words or words[-1] in endings or len(set(pairs)) < len(pairs)
+    pairs = [p for p in pairwise(words) if set(p) - FUNCTION_WORDS - COLOURS]
+    stutters = any(first == second for first, second in pairwise(words))
+    return not words or words[-1] in endings or stutters or len(set(pairs)) < len(pairs)
+
+
+def put_in(name: str, phrases: Iterable[str], caption: str) -> str:
+    """The name in the place of the first of the phrases that the caption holds, if it holds any."""
+    article = "an " if name[0].lower() in "aeiou" else "a "
+    for phrase in phrases:
+        if found := re.search(rf"\b(an? )?{re.escape(phrase)}(?=s?\b)", caption, re.IGNORECASE):
+            if phrase == name:
+                break
+            return (
+                caption[: found.start()] + article * bool(found[1]) + name + caption[found.end() :]
+            )
+    return caption
 
 
 def holds_phrase(words: list[str], phrase: str) -> bool:

@@ -13,12 +13,13 @@ from vlkit.captioning.model.hints import Hints
 from vlkit.captioning.model.lexicon import Guess
 from vlkit.captioning.model.sentence_model import SentenceModel
 from vlkit.text.cleaning import as_sentence, words_of
-from vlkit.text.english import holds_phrase, is_broken
-from vlkit.text.vocabulary import END
+from vlkit.text.english import holds_phrase, is_broken, put_in
+from vlkit.text.vocabulary import END, UNKNOWN
 from vlkit.vision.regions import Regions
 
 _SPARES = 8
 _BROKEN_PENALTY = 2.0
+_OWN_NAME_GAIN = 2.0  # with much more, the name is written over and over
 _NO_SUPPORT = -6.0
 
 
@@ -52,6 +53,11 @@ def write_sentences(
     memory = model.read(regions, hints)
     guidance = None if settings.sample else _guidance(model, hints)
     found = search(model, grammar, memory, settings, seeds, guidance, _SPARES * is_choosing)
+    for own, (best, *_) in zip(found, hints.names, strict=True):
+        if best.ousts:
+            texts = [put_in(best.name, best.ousts, model.subwords.decode(h.ids)) for h in own]
+            spelt = zip(own, model.subwords.encode(texts), strict=True)
+            own[:] = [old if UNKNOWN in ids else old._replace(ids=ids) for old, ids in spelt]
     if is_choosing:
         found = [_ranked(model, hints, row, own) for row, own in enumerate(found)]
     if guidance is not None:
@@ -76,6 +82,9 @@ def _guidance(model: SentenceModel, hints: Hints) -> Tensor:
     ranking = model.config.ranking
     guidance = -ranking.doubt * model.reader.shortfalls(hints, ranking.plausible)
     guidance[:, END] = ranking.ending
+    for own, (best, *_) in zip(guidance, hints.names, strict=True):
+        if best.ousts:
+            own[model.subwords.encode([best.name])[0][0]] = _OWN_NAME_GAIN
     return guidance
 
 
@@ -94,9 +103,10 @@ def _ranked(
 ) -> list[Hypothesis]:
     # "On grass" and "on grass," would be printed alike.
     found = list({as_sentence(model.subwords.decode(h.ids)): h for h in found[::-1]}.values())
+    weight = _OWN_NAME_GAIN if hints.names[picture][0].ousts else model.config.ranking.named
     merits: Tensor = torch.tensor(
         [
-            model.config.ranking.named * signs.named - _BROKEN_PENALTY * is_broken(text)
+            weight * signs.named - _BROKEN_PENALTY * is_broken(text)
             for text, signs in sentences_of(model, hints, picture, found)
         ]
     )

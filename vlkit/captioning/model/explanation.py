@@ -15,10 +15,12 @@ _SHOWN, _NEAR_BEST = 3, 0.6
 
 
 def locate_names(model: SentenceModel, regions: Regions, captions: list[str]) -> Tensor:
-    """How much each region speaks for the name that the caption uses: (images, regions)."""
+    """How much each region speaks for the first name in the caption: (images, regions)."""
     vectors = []
     for guesses, caption in zip(model.hints(regions.embedding).names, captions, strict=True):
-        used = (guess for guess in guesses if holds_phrase(words_of(caption), guess.name))
+        words = words_of(caption)
+        openings = (words[:size] for size in range(1, len(words) + 1))
+        used = (guess for own in openings for guess in guesses if holds_phrase(own, guess.name))
         vectors.append(model.lexicon.vector_of(next(used, guesses[0]).name))
     return (regions.features @ (torch.stack(vectors) @ model.locator.T)[..., None])[..., 0]
 

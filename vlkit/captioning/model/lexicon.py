@@ -1,5 +1,6 @@
 """Names for what a picture shows: the entries of a lexicon that the backbone finds nearest."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
@@ -11,12 +12,15 @@ from vlkit.captioning.model.concepts import prompts_for
 from vlkit.data.name_lists import Name
 
 _SHARPNESS = 100.0  # from a cosine to a logit, about as the backbones were trained
+_ARTICLE = re.compile(r"^(an?|the) ", re.IGNORECASE)  # the lexicon's phrases have none
 _LOOKED_AT = 40  # the rest hold next to no probability
 
 
 class Guess(NamedTuple):
     name: str
     probability: float
+    # For a user's name that fits best, which the caption must then use: the words that it ousts.
+    ousts: tuple[str, ...] = ()
 
 
 class Lexicon(nn.Module):
@@ -35,7 +39,7 @@ class Lexicon(nn.Module):
 
     def __init__(self, names: Sequence[Name], size: int) -> None:
         super().__init__()
-        self.names = list(names)
+        self.names, self.own = list(names), set[str]()
         self.numbers = {name.text.lower(): number for number, name in enumerate(names)}
         owners = [number for number, name in enumerate(names) for _ in name.looks]
         self.register_buffer("owners", torch.tensor(owners), persistent=False)
@@ -65,6 +69,7 @@ class Lexicon(nn.Module):
         self, names: Sequence[Name], embed: Callable[[Sequence[str]], Tensor], bias: float
     ) -> Self:
         """With a user's names, which take the place of any that are spelt or described alike."""
+        names = [n._replace(looks=tuple(_ARTICLE.sub("", p) for p in n.looks)) for n in names]
         added = self.embedded(names, embed, self.centre)
         added.bias += bias
         taken = {phrase.lower(): name.text for name in names for phrase in name.looks}
@@ -76,6 +81,7 @@ class Lexicon(nn.Module):
             state[key] = torch.cat([state[key][rows], getattr(added, key)])
         joined = type(self)([*kept, *names], len(self.centre))
         joined.load_state_dict(state)
+        joined.own = {name.text for name in names}
         return joined
 
     def focus(self, embedding: Tensor) -> Tensor:
@@ -94,10 +100,19 @@ class Lexicon(nn.Module):
         by_name = focused.new_zeros(len(focused), len(self.names))
         by_name.index_add_(1, self.owners, self.logits(focused).softmax(dim=-1))
         top = by_name.topk(min(_LOOKED_AT, len(self.names)))
-        return [
+        found = (
             _guesses([self.names[number] for number in numbers], probabilities, naming)
             for probabilities, numbers in zip(*(part.tolist() for part in top), strict=True)
-        ]
+        )
+        return [[self._alone(*own)] if own[0].name in self.own else own for own in found]
+
+    def _alone(self, best: Guess, *rivals: Guess) -> Guess:
+        """Beside its rivals, an unusual name would lose to the one that is easier to write."""
+        looks = self.names[self.numbers[best.name.lower()]].looks[1:]
+        ousts = (*looks, *(own.split()[-1] for own in looks), *(own.name for own in rivals[:1]))
+        return Guess(
+            best.name, sum(own.probability for own in (best, *rivals)), (best.name, *ousts)
+        )
 
 
 def _guesses(names: list[Name], probabilities: list[float], naming: Naming) -> list[Guess]:

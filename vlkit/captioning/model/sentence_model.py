@@ -116,7 +116,8 @@ class SentenceModel(Head):
 
     def use_lexicon(self, lexicon: Lexicon) -> None:
         self.lexicon = lexicon.to(self.locator.device)
-        self.learn_to_spell([name.text for name in lexicon.names])
+        plurals = [f"{name}s" for name in sorted(lexicon.own)]
+        self.learn_to_spell([*(name.text for name in lexicon.names), *plurals])
 
     def focus(self, embedding: Tensor) -> Tensor:
         """Embeddings through the lexicon's lens and the concept words': (pictures, 2, size)."""

@@ -41,7 +41,8 @@ def test_synonyms_pool_their_probability():
 def test_a_users_name_takes_the_place_of_the_one_that_describes_it():
     lexicon = Lexicon.embedded(NAMES, embed, centre=torch.zeros(8))
     own = lexicon.extended(parse_names(["Luna = pug", "okapi"]), embed, bias=0)
-    assert guesses(own, pug=0.7, okapi=0.3) == {"Luna": 0.7, "okapi": 0.3}
+    assert guesses(own, sofa=0.5, pug=0.3, okapi=0.2) == {"sofa": 0.5, "Luna": 0.3, "okapi": 0.2}
+    assert guesses(own, pug=0.7, okapi=0.3) == {"Luna": 1.0}  # where it leads, it stands alone
     assert guesses(own, couch=1.0) == {"sofa": 1.0}
 
 

@@ -1,6 +1,8 @@
+import gc
 import json
 import os
 import sys
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +33,16 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["VLKIT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def models_freed():
+    """The command line all but turns the collector off, and a slow test may leave gigabytes."""
+    thresholds, start = gc.get_threshold(), time.monotonic()
+    yield
+    gc.set_threshold(*thresholds)
+    if time.monotonic() - start > 1:
+        gc.collect()
 
 
 @pytest.fixture

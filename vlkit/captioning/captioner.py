@@ -75,7 +75,7 @@ class Captioner:
         is_own = kind_of(folder) is not None
         has_lexicon = is_own and read_captioner_config(folder).language_model is not None
         if names is not None and not has_lexicon:
-            raise DataError("names need a captioner with a lexicon, such as the bundled one")
+            raise DataError("names need a captioner with a lexicon; the bundled one has none")
         if not is_own:
             return cls(TransformersWriter(folder, hardware, settings, prompt), folder)
         if prompt is not None:

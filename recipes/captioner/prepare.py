@@ -1,4 +1,4 @@
-"""Write the bundled captioner's training files from public data and the model-written text here.
+"""Write the training files for recipe.toml, from public data and the model-written text here.
 
     python recipes/captioner/prepare.py DATA OUTPUT
 

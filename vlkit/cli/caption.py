@@ -59,7 +59,7 @@ def caption(
     ] = None,
     prompt: Annotated[str | None, typer.Option(help="For a transformers model.")] = None,
     names: Annotated[
-        Path | None, typer.Option(help="Your own words for captions to use, a name a line.")
+        Path | None, typer.Option(help="Your own words, a line each, for a model with a lexicon.")
     ] = None,
     distinct: Annotated[
         bool, typer.Option("--distinct", help="Set each photo apart from the rest of its folder.")

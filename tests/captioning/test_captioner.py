@@ -119,7 +119,7 @@ sys.exit(str(set(sys.modules) & {{"transformers", "accelerate", "datasets"}} or 
 def test_the_bundled_listener_hears_what_the_text_tower_does(captioner):
     model, encoder = captioner.writer.model, captioner.writer.encoder
     texts = ["a red bus on a street", "a blue bus on a street", "two red buses", "a cat on a sofa"]
-    real = TextEncoder.repeatable(encoder.checkpoint, encoder.device)(texts)
+    real = TextEncoder.repeatable(encoder.backbone, encoder.device)(texts)
     heard = model.hear([model.vocabulary.encode(text.split()) for text in texts]).cpu()
     assert (heard @ real.T).argmax(dim=0).tolist() == [0, 1, 2, 3]
 

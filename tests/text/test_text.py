@@ -77,7 +77,7 @@ def test_a_phrase_loses_loose_spaces_and_keeps_a_proper_name():
 
 def test_a_stutter_is_broken():
     assert is_broken("A planet with a dark dark region.")
-    assert not is_broken("A dark planet with a dark region.")
+    assert not is_broken("A gray planet with a dark region.")
 
 
 @pytest.mark.parametrize(

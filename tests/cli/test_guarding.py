@@ -7,10 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import datasets
 import pytest
 
 from tests.samples import ROOT, shape, tiny_captioner_fields
 from vlkit import Captioner, DataError, Resolver
+from vlkit.data.image_sets.parquet import ParquetFiles
 from vlkit.storage.guard import Guard
 
 
@@ -70,6 +72,38 @@ def test_an_output_that_is_an_input_is_refused(vlkit, write_chats, no_models, co
     before = snapshot()
     result = vlkit(*command.split(), "--overwrite")
     assert result.code == 2 and "input" in result.err and snapshot() == before
+
+
+@pytest.mark.parametrize(
+    "save, place, cell",
+    [
+        ("to_parquet", "set", "album/b.png"),
+        ("to_parquet", "set", {"bytes": None, "path": "album/b.png"}),
+        ("to_parquet", "set", {"bytes": None, "path": "zip://b.png::album.zip"}),
+        ("save_to_disk", "set", {"bytes": None, "path": "album/b.png"}),
+        ("to_csv", "set/train.csv", "album/b.png"),
+    ],
+)
+def test_a_photo_that_a_cell_names_is_an_input(
+    vlkit, album, datasets_cache, no_models, save, place, cell
+):
+    Path(place).parent.mkdir(exist_ok=True)
+    getattr(datasets.Dataset.from_dict({"photo": [None, cell], "label": [1, 2]}), save)(place)
+    out = Path(shutil.make_archive("album", "zip", album) if "zip" in str(cell) else "album/b.png")
+    before = out.read_bytes()
+    result = vlkit("caption", "--dataset", "set", "--column", "photo", "-o", out, "--overwrite")
+    assert "also an input" in result.err and out.read_bytes() == before
+
+
+def test_cells_are_gone_through_only_to_replace_a_file_of_the_users(caption, monkeypatch):
+    datasets.Dataset.from_dict({"photo": ["album/a.png"]}).to_parquet("set")
+    arguments = "--dataset", "set", "--column", "photo", "-o", "out.jsonl"
+    Path("out.jsonl").write_text("notes")
+    assert caption(*arguments, "--overwrite").code == 0
+    monkeypatch.setattr(ParquetFiles, "paths", lambda *_: pytest.fail("a pass over the table"))
+    assert caption(*arguments, "--resume").code == 0
+    Path("out.jsonl").unlink()
+    assert caption(*arguments).code == 0
 
 
 def test_a_file_on_standard_input_is_an_input(album):

@@ -163,12 +163,6 @@ def test_a_changed_row_of_a_data_set_is_done_again(caption, album, datasets_cach
     assert_resumes_as_unbroken(caption, "--dataset", "saved")
 
 
-@pytest.fixture
-def datasets_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
-    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
-
-
 @pytest.mark.parametrize("extra", ["d.png", "steam train.png"])  # named by row, and by path
 def test_a_folder_as_a_data_set_resumes_from_anywhere(
     caption, album, captioned, datasets_cache, monkeypatch, extra

@@ -1,13 +1,24 @@
 import shutil
+from dataclasses import replace
+from pathlib import Path
 
 import httpx2
 import pytest
+import torch
+import transformers
 from huggingface_hub import constants, hf_hub_download, snapshot_download
 
+from benchmarks.random_models import TINY
+from tests.samples import shape
 from vlkit import Captioner, Resolver
 from vlkit.errors import DataError, ModelError
 from vlkit.loading.backbone import BackboneName
 from vlkit.loading.hub import fetch, pin, revision_of
+from vlkit.loading.model_folder import read_config
+from vlkit.resolution.config import ReaderConfig, ResolverConfig
+from vlkit.resolution.models import Models
+from vlkit.resolution.requests.fit import Fit
+from vlkit.resolution.requests.reader import Reader
 
 NAME = "acme/model"
 FILES = {"config.json": b"{}", "model.safetensors": b"old", "tokenizer.json": b"words"}
@@ -123,6 +134,42 @@ def test_naming_a_branch_refreshes_the_cache(hub):
     assert contents(fetch(f"{NAME}@main")) == NEWER
     hub.interfere = unplugged
     assert contents(fetch(NAME)) == contents(fetch(f"{NAME}@main")) == NEWER
+
+
+@pytest.mark.parametrize(
+    "part, key, cause",
+    [
+        ("crdg", "language_model", "the language model"),
+        ("reader", "encoder", "the reader's encoder"),
+        ("backbone", "name", "the backbone"),
+    ],
+)
+def test_answers_are_not_resumed_after_an_unpinned_model_was_updated(
+    hub, vlkit, tiny_resolver, tmp_path, monkeypatch, part, key, cause
+):
+    monkeypatch.chdir(tmp_path)
+    (tokenizer := transformers.BertTokenizer()).save_pretrained("bert")
+    bert = transformers.BertConfig(vocab_size=len(tokenizer), **TINY)
+    transformers.BertModel(bert).save_pretrained("bert")
+    config, cpu = read_config(tiny_resolver, "resolver", ResolverConfig), torch.device("cpu")
+    models, reader = (
+        Models.load(tiny_resolver, config, cpu),
+        Reader(ReaderConfig(encoder="bert"), cpu),
+    )
+    fields = config.model_dump() | {"reader": reader.config.model_dump()}
+    hub.push(files := contents(Path(fields[part][key])))
+    fields[part][key] = NAME
+    Path("model").mkdir()
+    config = ResolverConfig.model_validate(fields)
+    replace(models, config=config, reader=reader, fit=Fit(models.nouns)).save(Path("model"))
+    shape("red").save("a.png")
+    Path("chat.txt").write_text("Ana: >>the red box<<\n")
+
+    command = "resolve chat.txt --images a.png --model model -o out --resume".split()
+    assert vlkit(*command).code == vlkit(*command).code == 0
+    hub.push(files | {"news.txt": b"updated"})
+    fetch(f"{NAME}@main")
+    assert f"cannot resume out: {cause} differed" in vlkit(*command).err
 
 
 def test_a_refresh_that_fails_half_way_leaves_the_old_model(hub, caplog):

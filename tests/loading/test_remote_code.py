@@ -1,15 +1,20 @@
 import builtins
+import importlib
 import json
 
 import pytest
 import torch
 import transformers
 from safetensors.torch import save_file
+from transformers.integrations import hub_kernels
 
 from benchmarks.random_models import TINY, save_backbone, save_language_model, save_tokenizer
 from vlkit.errors import ModelError
 from vlkit.loading.backbone import BackboneName
 from vlkit.loading.hub import load_weights
+from vlkit.resolution.config import CrdgConfig, ReaderConfig
+from vlkit.resolution.crdg.model import Crdg
+from vlkit.resolution.requests.reader import Reader
 from vlkit.text.encoder import TextEncoder
 
 CPU = torch.device("cpu")
@@ -78,6 +83,27 @@ def test_weights_that_need_a_kernel_from_the_hub_are_refused(tmp_path, method):
     amend(folder / "config.json", quantization_config={"quant_method": method})
     with pytest.raises(ModelError, match=f"quantised with {method}"):
         load_weights(transformers.AutoModelForCausalLM, folder)
+
+
+@pytest.mark.parametrize("family", ["rwkv", "yoso", "mra"])
+def test_a_model_that_fetches_kernels_as_it_is_built_is_never_built(tmp_path, monkeypatch, family):
+    sizes = TINY | {"num_hidden_layers": 2, "vocab_size": 50}
+    config = transformers.AutoConfig.for_model(family, **sizes)
+    transformers.AutoModel.from_config(config).save_pretrained(folder := tmp_path / "model")
+    transformers.BertConfig(**TINY).save_pretrained(tower := tmp_path / "tower")
+    save_open_clip(tmp_path, hf_model_name=str(tower), hf_pooler_type="mean_pooler")
+    config.save_pretrained(tower)
+    module = importlib.import_module(f"transformers.models.{family}.modeling_{family}")
+    for has in ("is_ninja_available", "is_torch_cuda_available", "is_cuda_platform"):
+        monkeypatch.setattr(module, has, lambda: True, raising=False)
+    monkeypatch.setattr(hub_kernels, "get_kernel", lambda name, **_: pytest.fail(name))
+    for load in (
+        lambda: embed(tmp_path),
+        lambda: Crdg(CrdgConfig(language_model=str(folder)), CPU, torch.float32),
+        lambda: Reader(ReaderConfig(encoder=str(folder)), CPU),
+    ):
+        with pytest.raises(ModelError, match=f"{family}, which may run code from the Hub"):
+            load()
 
 
 def test_pickled_weights_are_refused(tmp_path):

@@ -308,7 +308,27 @@ def test_tiff_that_opens_with_a_thumbnail_gives_the_full_page():
 @pytest.mark.parametrize("kind, white", [("u1", 255), ("u2", 65535), ("f4", 1)])
 def test_jpeg_xl_is_read(kind, white):
     values = (np.asarray(CAT) * (white / 255)).astype(kind)
-    assert distance(open_image(imagecodecs.jpegxl_encode(values, lossless=True)), CAT) == 0
+    content = imagecodecs.jpegxl_encode(values, lossless=True, transfer="srgb")
+    assert distance(open_image(content), CAT) == 0
+
+
+@pytest.mark.parametrize("lossless", [True, False])
+def test_jpeg_xl_gets_its_colour_profile(lossless):
+    srgb, wide = map(imagecodecs.cms_profile, ("srgb", "adobergb"))
+    values = imagecodecs.cms_transform(np.asarray(CAT), srgb, wide)
+    light = np.float32((np.asarray(CAT) / 255) ** 2.2)
+    for pixels, colours in [(values, {"iccprofile": wide}), (light, {"transfer": "linear"})]:
+        content = imagecodecs.jpegxl_encode(
+            pixels, **colours, **{"lossless": True} if lossless else {"distance": 0.5}
+        )
+        assert distance(open_image(content), CAT) < 3
+
+
+def test_hdr_jpeg_xl_is_not_washed_out():
+    light = ((np.asarray(CAT) / 255) ** 2.2 * 203 / 10_000) ** 0.1593  # white is 203 nits
+    values = ((0.8359 + 18.8516 * light) / (1 + 18.6875 * light)) ** 78.84  # SMPTE ST 2084
+    content = imagecodecs.jpegxl_encode(np.uint16(values * 65535), transfer="pq")
+    assert np.asarray(open_image(content)).std() > 0.8 * np.asarray(CAT).std() > 255 * values.std()
 
 
 def test_jpeg_xl_is_upright_whole_and_within_the_limit(monkeypatch):

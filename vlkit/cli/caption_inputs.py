@@ -10,6 +10,7 @@ from pathlib import Path
 from vlkit.data.text_files import decode_text, read_text
 from vlkit.errors import DataError
 from vlkit.runtime.launcher import launched_processes
+from vlkit.storage.guard import Listing
 from vlkit.vision.files import find_images
 lazy from vlkit.data.image_sets.opening import open_image_set
 lazy from vlkit.vision.images import ImageSource
@@ -24,6 +25,7 @@ class Inputs:
     # all those that were named one by one.
     groups: dict[str, str]
     load: Loader = str
+    named_files: Listing = tuple  # by the cells of a data set
 
 
 def named_paths(paths: list[Path], lists: list[Path]) -> list[Path]:

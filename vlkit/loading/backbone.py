@@ -13,6 +13,7 @@ from vlkit.loading.hub import (
     loading,
     loading_quietly,
     pin,
+    refuse_kernels,
     require_safetensors,
     revision_of,
     split_revision,
@@ -77,6 +78,7 @@ class Backbone:
         text = config["model_cfg"].get("text_cfg", {})
         if not text.get("hf_model_name"):
             return {}
+        refuse_kernels(text["hf_model_name"])
         own = (text.get("hf_model_config") or {}).items()
         fields = {name: value for name, value in own if "_implementation" not in name}
         fields |= {f"_{name}": value for name, value in NO_KERNELS.items()}

@@ -14,6 +14,7 @@ from vlkit.loading.snapshots import commit_of, snapshot
 NO_KERNELS = {"attn_implementation": None, "experts_implementation": None}
 # For other methods, transformers fetches kernels whatever it is told.
 _QUANTISED_WITHOUT_KERNELS = {"awq", "bitsandbytes", "gptq", "hqq", "quanto", "torchao"}
+_BUILT_WITH_KERNELS = ("mra", "rwkv", "sam3_video", "yoso")  # and so it does for these, on a GPU
 
 
 def fetch(name: str | Path, revision: str | None = None) -> Path:
@@ -102,7 +103,7 @@ def quietly() -> Iterator[None]:
 def load_weights(model_class: Any, folder: Path, **options: Any) -> Any:
     """`from_pretrained`, except that it fetches no code, and that missing weights are an error."""
     require_safetensors(folder)
-    _refuse_kernel_quantisation(folder)
+    refuse_kernels(folder)
     model, report = model_class.from_pretrained(
         folder,
         use_safetensors=True,
@@ -134,13 +135,22 @@ def require_safetensors(folder: Path) -> None:
         )
 
 
-def _refuse_kernel_quantisation(folder: Path) -> None:
+def refuse_kernels(name: str | Path) -> None:
+    """Goes by the model's config, since building the model would already fetch them."""
+    from transformers import PreTrainedConfig
+
     def check(fields: dict[str, Any]) -> dict[str, Any]:
         if (method := fields.get("quant_method")) and method not in _QUANTISED_WITHOUT_KERNELS:
             raise ModelError(
-                f"the model in {folder} is quantised with {method}, which may run code from the "
+                f"the model in {name} is quantised with {method}, which may run code from the "
                 "Hub: use its unquantised weights"
+            )
+        if (kind := fields.get("model_type")) in _BUILT_WITH_KERNELS:
+            raise ModelError(
+                f"the model in {name} is of the type {kind}, which may run code from the Hub: "
+                "use another architecture"
             )
         return fields
 
-    json.loads((folder / "config.json").read_bytes(), object_hook=check)  # at any depth
+    config, _ = PreTrainedConfig.get_config_dict(name)
+    json.loads(json.dumps(config), object_hook=check)  # at any depth

@@ -91,7 +91,7 @@ def _content(path: Path) -> str | dict[str, Any]:
 
 
 def _model_files(folder: Path) -> dict[str, Path]:
-    """With those of the local models that it builds on. One on the Hub is pinned by its config."""
+    """With those of the local models that it builds on."""
     others = filter(os.path.isabs, models_named_in(own_config(folder) or {}))
     return {
         os.path.join(label, path.name): path

@@ -13,7 +13,8 @@ from vlkit.storage import companion, is_stream
 
 STANDARD_INPUT = 0
 
-Input = str | Path | int  # a file, a folder that is read as a whole, or a descriptor
+Listing = Callable[[], Iterable[str]]  # of files, which may take a pass over a whole table
+Input = str | Path | int | Listing  # a file, a folder that is read as a whole, or a descriptor
 _Identity = tuple[int, int]  # the same by any path or link
 _Outputs = dict[_Identity, tuple[Path, bool]]  # each with whether an earlier run wrote it
 
@@ -87,8 +88,12 @@ class Guard(ExitStack):
         self._existing |= existing
 
 
-def _refuse_overlap(inputs: list[Input], outputs: _Outputs) -> None:
+def _refuse_overlap(inputs: Iterable[Input], outputs: _Outputs) -> None:
     for source in inputs if outputs else []:
+        if callable(source):
+            if foreign := {key: own for key, own in outputs.items() if not own[1]}:
+                _refuse_overlap((own for own in source() if os.path.isfile(own)), foreign)
+            continue
         is_folder = os.path.isdir(source)
         for identity in map(_identity, _files_under(str(source)) if is_folder else [source]):
             if identity is None or identity not in outputs:
@@ -110,7 +115,7 @@ def _files_under(folder: str) -> Iterator[str]:
         yield from (os.path.join(parent, name) for name in names)
 
 
-def _identity(source: Input) -> _Identity | None:
+def _identity(source: str | Path | int) -> _Identity | None:
     """None for anything but a regular file."""
     try:
         info = os.stat(source)

@@ -128,3 +128,24 @@ def test_an_address_in_a_cell_is_not_fetched(monkeypatch):
     monkeypatch.setattr(splits, "_open", pytest.fail)
     for path in ("memory://a.jpg", "zip://a.jpg::memory://a.zip"):
         assert splits.Rows(1, [{"bytes": None, "path": path}].__getitem__)[0] == path
+
+
+@pytest.mark.parametrize("cell", [b"a", {"bytes": b"a"}, {"bytes": b"a", "path": None}])
+def test_cells_of_bytes_name_no_file(cell):
+    pq.write_table(pa.Table.from_pylist([{"photo": cell}]), "set")
+    assert not list(open_image_set("set", None, None).named_files())
+
+
+def test_the_rows_of_a_folder_name_its_photos():
+    write("a.jpg")
+    assert list(open_image_set("set", None, None).named_files()) == [
+        str(Path("set/a.jpg").resolve())
+    ]
+
+
+def test_a_table_whose_cells_cannot_be_listed_is_named():
+    write_table("train.parquet", "a")
+    images = open_image_set("set", None, None)
+    Path("set/train.parquet").write_text("cut")
+    with pytest.raises(DataError, match="cannot load the data set 'set'"):
+        list(images.named_files())

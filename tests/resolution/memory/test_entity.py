@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
+from vlkit.resolution.config import MemorySettings
 from vlkit.resolution.matching.wording import wording_of
 from vlkit.resolution.memory.entity import NOT_PINNED, Entity, Standing
+from vlkit.resolution.memory.groupings import Draws, Groupings
 from vlkit.resolution.memory.observation import Observation
 
 
@@ -24,3 +26,18 @@ def test_a_mention_joins_one_entity_as_it_joins_many(pinned, pins):
             pins,
         ]
     assert joined[0].clues[0].tolist() == [1, 0.5, 1.5, 0.5]
+
+
+def test_groupings_that_have_drifted_apart_share_the_work_of_a_join():
+    def joined(groupings, mention, *weights):
+        return groupings.joined_by(mention, Draws(np.zeros(3, "f"), np.float32(weights)))
+
+    apart = joined(Groupings.empty(MemorySettings(groupings=3)), said([1, 1]), 1, 2, 3)
+    (first,), (second,), (third,) = joined(apart, said([0, 1]), 0, 0.5, 0.5).each
+    assert first.clues is apart.each[0][0].clues  # a pronoun adds nothing
+    assert first.standing.in_play is second.standing.in_play is third.standing.in_play
+    assert [(own.clues[0].tolist(), own.standing.weight) for own in (first, second, third)] == [
+        ([1, 1], 1),
+        ([2, 2.5], 2.5),
+        ([3, 3.5], 3.5),
+    ]

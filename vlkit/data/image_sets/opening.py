@@ -2,13 +2,13 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from vlkit.data.image_sets.folders import PhotoFolder
 from vlkit.data.image_sets.parquet import holds_images
-from vlkit.data.image_sets.splits import Rows, open_imagefolder, open_splits
+from vlkit.data.image_sets.splits import Rows, loading_data_set, open_imagefolder, open_splits
 from vlkit.errors import DataError, explain
 from vlkit.vision.files import report_passed_over
 from vlkit.vision.images import Unavailable
@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 class ImageSet(NamedTuple):
     splits: dict[str, str]  # of each image, by its name, in order
     load: Callable[[str], str | bytes]
+    named_files: Callable[[], Iterable[str]] = tuple  # by its cells, so they may lie anywhere
 
 
 def open_image_set(
@@ -75,8 +76,13 @@ def _numbered(parts: Mapping[str, Rows], name: str, column: str | None) -> Image
         part, _, number = row.removeprefix(f"{source}/").rpartition("/")
         return parts[part][int(number)]
 
+    def named_files() -> Iterator[str]:
+        """Of a photo in a zip, the zip."""
+        with loading_data_set(name):
+            yield from (path.rpartition("::")[2] for own in parts.values() for path in own.paths())
+
     rows = {f"{source}/{part}/{n}": part for part, own in parts.items() for n in range(len(own))}
-    return ImageSet(rows, _failing_late(load))
+    return ImageSet(rows, _failing_late(load), named_files)
 
 
 def _failing_late(load: Callable[[str], str | bytes]) -> Callable[[str], str | bytes]:

@@ -1,7 +1,7 @@
 """A column of Parquet files, here or on the Hub, fetched a group of rows at a time."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from itertools import accumulate
@@ -17,6 +17,13 @@ def is_image_type(kind: Any) -> bool:
     if pyarrow.types.is_struct(kind):
         return kind.get_field_index("bytes") >= 0
     return bool(pyarrow.types.is_binary(kind) or pyarrow.types.is_large_binary(kind))
+
+
+def paths_in(table: Any) -> Iterator[str]:
+    """The texts in a table of one column, which holds paths or images."""
+    for cells in table.flatten().columns:
+        if not is_image_type(cells.type):
+            yield from (cell for cell in cells.to_pylist() if isinstance(cell, str))
 
 
 def holds_images(path: Path) -> bool:
@@ -48,7 +55,15 @@ class ParquetFiles:
 
     def cell(self, row: int, column: str) -> Any:
         place = bisect_right(self._starts, row) - 1
-        return self._cells(place, column)[row - self._starts[place]].as_py()
+        return self._cells(place, column)[column][row - self._starts[place]].as_py()
+
+    def paths(self, column: str) -> Iterator[str]:
+        """A column of bytes, or the bytes beside the paths, are not fetched."""
+        kind = self.schema.field(column).type
+        if pyarrow.types.is_struct(kind) or not is_image_type(kind):
+            part = f"{column}.path" if pyarrow.types.is_struct(kind) else column
+            for place in range(len(self._groups)):
+                yield from paths_in(self._read(place, part))
 
     def _footer(self, name: str) -> Any:
         with self._open(name) as file:
@@ -58,4 +73,4 @@ class ParquetFiles:
         name, footer, group = self._groups[place]
         with self._open(name) as file:
             table = pyarrow.parquet.ParquetFile(file, metadata=footer)
-            return table.read_row_group(group, [column], use_threads=False)[column]
+            return table.read_row_group(group, [column], use_threads=False)

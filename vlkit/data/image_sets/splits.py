@@ -2,16 +2,19 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
 import datasets
+import pyarrow
 from datasets.utils.file_utils import xopen
 
-from vlkit.data.image_sets.parquet import ParquetFiles, is_image_type
+from vlkit.data.image_sets.parquet import ParquetFiles, is_image_type, paths_in
 from vlkit.errors import DataError, explain, some_of
 
 log = logging.getLogger(__name__)
@@ -21,6 +24,7 @@ log = logging.getLogger(__name__)
 class Rows:
     count: int
     cell: Callable[[int], Any]
+    paths: Callable[[], Iterable[str]] = tuple  # all that its cells name
 
     def __len__(self) -> int:
         return self.count
@@ -44,19 +48,25 @@ class _NoImages(DataError):
 Opener = Callable[[str | None], Rows]  # of one split, given the column that was asked for
 
 
+@contextmanager
+def loading_data_set(name: str) -> Iterator[None]:
+    try:
+        yield
+    except DataError:
+        raise
+    except Exception as error:  # each of its builders and HTTP clients has errors of its own
+        raise DataError(f"cannot load the data set '{name}': {explain(error)}") from error
+
+
 def open_splits(name: str, split: str | None, column: str | None) -> dict[str, Rows]:
     """Each split, or those asked for. With several configs, a split is named `config/split`."""
-    try:
+    with loading_data_set(name):
         found, unclear = dict[str, Rows](), dict[str, _NoImages]()
         for part, opener in _chosen(name, split).items():
             try:
                 found[part] = opener(column)
             except _NoImages as error:
                 unclear[part] = error
-    except DataError:
-        raise
-    except Exception as error:  # each of its builders and HTTP clients has errors of its own
-        raise DataError(f"cannot load the data set '{name}': {explain(error)}") from error
     for part, columns in unclear.items():
         if not found:
             raise DataError(f"name the images of '{name}' with --column: {columns}")
@@ -130,7 +140,8 @@ def _loaded(loaded: Any) -> dict[str, Opener]:
 def _parquet_rows(files: list[str], features: Any, column: str | None) -> Rows:
     table = ParquetFiles(files, _open)
     features = features or datasets.Features.from_arrow_schema(table.schema)
-    return Rows(len(table), partial(table.cell, column=_image_column(features, column)))
+    column = _image_column(features, column)
+    return Rows(len(table), partial(table.cell, column=column), partial(table.paths, column))
 
 
 def _dataset_rows(rows: Any, asked: str | None) -> Rows:
@@ -139,9 +150,13 @@ def _dataset_rows(rows: Any, asked: str | None) -> Rows:
         rows = rows.cast_column(column, datasets.Image(decode=False))
     if isinstance(rows, datasets.IterableDataset):  # of paths, so the list is small
         cells = [row[column] for row in rows.decode(False)]
-        return Rows(len(cells), cells.__getitem__)
+        return Rows(len(cells), cells.__getitem__, lambda: paths_in(pyarrow.table({column: cells})))
     rows = rows.with_format(None).select_columns(column)
-    return Rows(len(rows), lambda row: rows[row][column])
+    return Rows(
+        len(rows),
+        lambda row: rows[row][column],
+        lambda: chain.from_iterable(map(paths_in, rows.with_format("arrow").iter(1000))),
+    )
 
 
 def _image_column(features: Any, column: str | None) -> str:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from vlkit.resolution.arrays import Flags, length, padded
-from vlkit.resolution.matching.evidence import Clues, pooled
+from vlkit.resolution.arrays import Flags, Vector, length, padded
+from vlkit.resolution.matching.evidence import Clues
 from vlkit.resolution.memory.observation import Observation
 
 NOT_PINNED = -1
@@ -58,17 +58,41 @@ class Entity:
         gists = [member.gist for member in self.members if member.wording.content]
         return length(reduce(np.add, gists)) if gists else 1.0
 
-    def joined_by(self, mention: Observation, weight: float, members_kept: int) -> Self:
-        members = [*self.members, mention]
-        if len(members) > members_kept:
-            members.remove(min(members[:-3], key=lambda member: len(member.wording.content)))
-        return type(self)(
-            tuple(members),
-            pooled(self.clues, mention.clues, weight),
-            self.standing.joined_by(mention, weight),
-            self.withdrawn,
-        )
+    def joined_by(self, mention: Observation, weight: float, members_kept: int) -> Entity:
+        return Joining(mention, members_kept).to(self, weight)
 
     def withdrawing(self, slots: Iterable[int], logit: float) -> Self:
         raised = {slot: self.withdrawn.get(slot, 0) + logit for slot in slots}
         return replace(self, withdrawn=self.withdrawn | raised)
+
+
+class Joining:
+    """Joins one mention to many entities, and works out once what they have in common.
+
+    Late in a chat nearly every grouping has an entity of its own for the mention to join.
+    """
+
+    def __init__(self, mention: Observation, members_kept: int) -> None:
+        self._mention, self._members_kept = mention, members_kept
+        self._clues = cache(lambda weight: [np.float32(weight) * clue for clue in mention.clues])
+        self._standings: dict[tuple[bytes, int], Standing] = {}
+
+    def to(self, entity: Entity, weight: float) -> Entity:
+        members, clues, standing = [*entity.members, self._mention], entity.clues, entity.standing
+        if len(members) > self._members_kept:
+            sizes = [len(member.wording.content) for member in members[:-3]]
+            del members[sizes.index(min(sizes))]
+        if weight:
+            clues = tuple(map(_sum, clues, self._clues(weight), strict=True))
+        if (key := (standing.in_play.tobytes(), int(standing.pinned))) not in self._standings:
+            self._standings[key] = standing.joined_by(self._mention, weight)
+        _, in_play, pinned = self._standings[key]
+        standing = Standing(standing.weight + weight, in_play, pinned)
+        return Entity(tuple(members), clues, standing, entity.withdrawn)
+
+
+def _sum(earlier: Vector, later: Vector) -> Vector:
+    """A clue with an entry a slot is longer once images have come."""
+    if len(earlier) == len(later):
+        return earlier + later
+    return np.concatenate([earlier + later[: len(earlier)], later[len(earlier) :]])

@@ -12,7 +12,7 @@ import numpy as np
 
 from vlkit.resolution.arrays import Array, Flags, Indices, Vector
 from vlkit.resolution.config import MemorySettings
-from vlkit.resolution.memory.entity import Entity
+from vlkit.resolution.memory.entity import Entity, Joining
 from vlkit.resolution.memory.observation import Observation
 
 
@@ -67,7 +67,7 @@ class Groupings:
         settings, new = self.settings, Entity.unseen(mention)
         columns, weights = draws.columns.astype(int).tolist(), draws.weights.tolist()
         # Cached, so that groupings go on sharing their entities.
-        joined = cache(lambda entity, weight: entity.joined_by(mention, weight, settings.members))
+        joined = cache(Joining(mention, settings.members).to)
         each = (
             (*own[:at], *own[at + 1 :], joined(own[at] if at < len(own) else new, weight))
             for own, at, weight in zip(self.each, columns, weights, strict=True)

@@ -17,8 +17,11 @@ def decode(file: IO[bytes], codec: Literal["jpegxl", "tiff"]) -> Image.Image:
     limit = Image.MAX_IMAGE_PIXELS
     buffer = np.empty(2 * limit * 3, np.uint8).data if limit else None
     file.seek(0)
+    content, profile = file.read(), None
     try:
-        values = getattr(imagecodecs, f"{codec}_decode")(file.read(), index=0, out=buffer)
+        values = getattr(imagecodecs, f"{codec}_decode")(content, index=0, out=buffer)
+        if codec == "jpegxl":  # libjxl's profile for HDR also maps its tones to a plain screen's
+            profile = imagecodecs.jpegxl_info(content)["iccprofile"]
     except (RuntimeError, ValueError, IndexError) as error:
         if "buffer is smaller" in str(error):
             raise Image.DecompressionBombError from error
@@ -28,7 +31,9 @@ def decode(file: IO[bytes], codec: Literal["jpegxl", "tiff"]) -> Image.Image:
         values = np.moveaxis(values, 0, 2)
     if values.ndim == 3 and values.shape[2] > 4:
         raise ImageError(f"the image has {values.shape[2]} channels, and at most 4 are read")
-    return Image.fromarray(to_eight_bits(values))
+    image = Image.fromarray(to_eight_bits(values))
+    image.info["icc_profile"] = profile
+    return image
 
 
 def to_eight_bits(values: NDArray[Any]) -> NDArray[np.uint8]:

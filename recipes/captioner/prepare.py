@@ -1,4 +1,4 @@
-"""Write the training files for recipe.toml, from public data and the model-written text here.
+"""Write the bundled captioner's training files from public data and the model-written text here.
 
     python recipes/captioner/prepare.py DATA OUTPUT
 
@@ -64,11 +64,26 @@ def photo(folder: Path, name: str, captions: list[str], one_in: int) -> dict[str
     return {"file_name": str(folder.resolve() / name), "captions": captions, "split": split}
 
 
-def photos(data: Path) -> Iterable[dict[str, object]]:
-    with (HERE / "pictures.tsv").open(encoding="utf-8", newline="") as file:
+def written_for(folder: Path, table: str, one_in: int) -> Iterable[dict[str, object]]:
+    """A table's last two columns are model-written captions."""
+    with (HERE / table).open(encoding="utf-8", newline="") as file:
         for row in csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE):
-            captions = [row[key] for key in ("short", "fuller") if not UNWANTED.search(row[key])]
-            yield photo(data / "wild/train", row["file_name"], captions, WILD_HELD_OUT)
+            captions = [own for own in [*row.values()][-2:] if not UNWANTED.search(own)]
+            yield photo(folder, row["file_name"], captions, one_in)
+
+
+def imagined(name: str) -> Iterable[list[str]]:
+    lines = (HERE / name).read_text("utf-8").splitlines()
+    return ([line] for line in lines if not (line.startswith("#") or UNWANTED.search(line)))
+
+
+def plain_photos(data: Path) -> Iterable[dict[str, object]]:
+    yield from written_for(data / "wild/train", "plain_pictures.tsv", WILD_HELD_OUT)
+    yield from written_for(data / "coco/train", "plain_coco.tsv", COCO_HELD_OUT)
+
+
+def photos(data: Path) -> Iterable[dict[str, object]]:
+    yield from written_for(data / "wild/train", "pictures.tsv", WILD_HELD_OUT)
     coco = read_captions(data / "coco/train")
     for image, captions in zip(coco, most_agreed([i.captions for i in coco], 3), strict=True):
         if len(captions) > 1:  # a photo costs nearly as much to train on with one caption
@@ -76,8 +91,7 @@ def photos(data: Path) -> Iterable[dict[str, object]]:
 
 
 def texts(data: Path) -> Iterable[list[str]]:
-    for line in (HERE / "imagined.txt").read_text("utf-8").splitlines():
-        yield [] if line.startswith("#") or UNWANTED.search(line) else [line]
+    yield from imagined("imagined.txt")
     nocaps = read_captions(data / "text" / "nocaps_captions.jsonl.gz")
     yield from most_agreed([image.captions for image in nocaps], 2)
 
@@ -88,8 +102,13 @@ def main() -> None:
     parser.add_argument("output", type=Path)
     arguments = parser.parse_args()
     arguments.output.mkdir(parents=True, exist_ok=True)
-    unpaired = ({"captions": own} for own in texts(arguments.data))
-    for name, records in [("photos", photos(arguments.data)), ("texts", unpaired)]:
+    files = {
+        "photos": photos(arguments.data),
+        "texts": ({"captions": own} for own in texts(arguments.data)),
+        "plain_photos": plain_photos(arguments.data),
+        "plain_texts": ({"captions": own} for own in imagined("plain_imagined.txt")),
+    }
+    for name, records in files.items():
         lines = [json.dumps(record) + "\n" for record in records if record["captions"]]
         (arguments.output / f"{name}.jsonl").write_text("".join(lines), "utf-8")
         print(f"{len(lines):,} {name}")

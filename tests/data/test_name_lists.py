@@ -1,5 +1,6 @@
 import pytest
 
+from tests.samples import ROOT
 from vlkit import DataError
 from vlkit.data.name_lists import MAX_NAMES, Name, parse_names, read_lexicon, read_names
 
@@ -41,3 +42,8 @@ def test_a_lexicon_has_covers_synonyms_and_everyday_names(tmp_path):
     path.write_text("dog: pug\ncollie\n")
     with pytest.raises(DataError, match="l.txt:2: expected"):
         read_lexicon(path)
+
+
+def test_the_bundled_model_has_the_recipes_lexicon(captioner):
+    names = read_lexicon(ROOT / "recipes" / "captioner" / "lexicon.txt")
+    assert captioner.writer.model.lexicon.names == names

@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 from pydantic import ValidationError
 
+from vlkit import __version__
 from vlkit.captioning.config import KIND
 from vlkit.captioning.decoding.relation_writer import RelationWriter
 from vlkit.captioning.decoding.search import SearchSettings
@@ -22,7 +23,8 @@ from vlkit.captioning.results import Caption, Failure
 from vlkit.data.name_lists import parse_names, read_names
 from vlkit.errors import DataError, ImageError, explain
 from vlkit.loading.model_folder import copy_model, kind_of, locate
-from vlkit.runtime.hardware import choose_device
+from vlkit.runtime.hardware import choose_device, one_thread_if_forked
+from vlkit.storage.fingerprint import fingerprint
 from vlkit.vision.batches import prepare_ahead
 from vlkit.vision.bottom_up import read_bottom_up
 from vlkit.vision.images import ImageSource, path_of
@@ -30,6 +32,7 @@ from vlkit.vision.regions import Regions
 lazy from vlkit.captioning.decoding.distinct import DistinctWriter, Judge
 
 _SINGLE = (str, os.PathLike, bytes, Image.Image)
+_FIRST_PROCESS = os.getpid()
 
 
 class Writer(Protocol):
@@ -44,9 +47,16 @@ class Writer(Protocol):
 class Captioner:
     """Captions images: `Captioner.from_pretrained()("cat.jpg").caption`."""
 
-    def __init__(self, writer: Writer, folder: Path) -> None:
-        self.writer, self.folder = writer, folder
+    def __init__(self, writer: Writer, folder: Path, options: dict[str, Any]) -> None:
+        """`options` are the arguments with which `from_pretrained` makes this one again."""
+        self.writer, self.folder, self._options = writer, folder, options
         self._judge: Judge | None = None
+        self._process = os.getpid()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickled as the way to load it. `datasets` hashes that, and sends it to its workers."""
+        made_from = fingerprint({"vlkit": __version__, "model": self.folder, **self._options})
+        return _load_again, (os.path.abspath(self.folder), self._options, made_from)
 
     @classmethod
     def from_pretrained(
@@ -75,15 +85,19 @@ class Captioner:
         is_own = kind_of(folder) is not None
         has_lexicon = is_own and read_captioner_config(folder).language_model is not None
         if names is not None and not has_lexicon:
-            raise DataError("names need a captioner with a lexicon; the bundled one has none")
+            raise DataError("names need a captioner with a lexicon, such as the bundled one")
+        if names is not None:
+            names = Path(os.path.abspath(names)) if isinstance(names, str | Path) else list(names)
+        options = settings.model_dump(exclude_unset=True) | {"explanations": explanations}
+        options |= {"device": device and str(device), "prompt": prompt, "names": names}
         if not is_own:
-            return cls(TransformersWriter(folder, hardware, settings, prompt), folder)
+            return cls(TransformersWriter(folder, hardware, settings, prompt), folder, options)
         if prompt is not None:
             raise DataError("a prompt needs a transformers model; vlkit's own head takes none")
         if not has_lexicon:
-            return cls(WordWriter(folder, hardware, settings, explanations), folder)
-        own = read_names(Path(names)) if isinstance(names, str | Path) else parse_names(names or ())
-        return cls(SentenceWriter(folder, hardware, settings, explanations, own), folder)
+            return cls(WordWriter(folder, hardware, settings, explanations), folder, options)
+        own = read_names(names) if isinstance(names, Path) else parse_names(names or ())
+        return cls(SentenceWriter(folder, hardware, settings, explanations, own), folder, options)
 
     def save_pretrained(self, folder: str | Path) -> None:
         """Write a folder that `from_pretrained` loads, and that can go on the Hub as it is."""
@@ -100,6 +114,7 @@ class Captioner:
 
         An iterable of them gives a lazy iterator, with a `Failure` in the place of a bad image.
         """
+        one_thread_if_forked(self._process)
         if not isinstance(images, _SINGLE):
             return _stream(self.writer, images)
         (result,) = _stream(self.writer, [images])
@@ -111,6 +126,7 @@ class Captioner:
         self, images: Iterable[ImageSource], among: Iterable[ImageSource] | None = None
     ) -> Iterator[Caption | Failure]:
         """Captions that pick out each image from the others, or from those in `among`."""
+        one_thread_if_forked(self._process)
         if not isinstance(self.writer, RelationWriter):
             raise DataError("distinct captions need vlkit's own head, not a transformers model")
         if isinstance(images, _SINGLE) or isinstance(among, _SINGLE):
@@ -139,6 +155,12 @@ class Captioner:
             for name, regions in batch:
                 result = next(written) if isinstance(regions, Regions) else Failure(str(regions))
                 yield replace(result, image=name)
+
+
+def _load_again(folder: str, options: dict[str, Any], made_from: object) -> Captioner:
+    """`made_from` is there so that a pickle changes when the weights do."""
+    one_thread_if_forked(_FIRST_PROCESS)
+    return Captioner.from_pretrained(folder, **options)
 
 
 def _stream(writer: Writer, images: Iterable[ImageSource]) -> Iterator[Caption | Failure]:

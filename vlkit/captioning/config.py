@@ -66,10 +66,13 @@ class Ranking(Settings):
 
     beams: int = Field(4, ge=1)
     # In search, a word loses `doubt` for each nat by which its probability is under `plausible`.
-    doubt: float = Field(1.5, ge=0)
-    plausible: float = Field(0.25, gt=0, le=1)
-    ending: float = 2.0  # what ending the sentence gains
+    doubt: float = Field(0.5, ge=0)
+    plausible: float = Field(0.15, gt=0, le=1)
+    ending: float = 0.0  # what ending the sentence gains
     named: float = 0.3  # what a finished caption gains, times the probability of its best name
+    # It also gains this, times how far the probability of each of its words is over `evident`.
+    borne_out: float = 0.2
+    evident: float = 0.35
 
 
 class Trust(Settings):

@@ -1,7 +1,7 @@
 """What captioning returns."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 Status = Literal["ok", "uncertain", "blank"]
 Box = tuple[float, float, float, float]  # left, top, right, bottom, in fractions of the image
@@ -33,3 +33,15 @@ class Failure:
 
     error: str
     image: str | None = None
+
+
+def as_record(result: Caption | Failure, prefix: str = "") -> dict[str, Any]:
+    """The line that `vlkit caption` prints."""
+    if isinstance(result, Failure):
+        return {"image": result.image, "error": result.error}
+    best, *others = (
+        {"caption": prefix + text, "score": round(float(score), 4)}
+        for text, score in [(result.caption, result.score), *result.alternatives]
+    )
+    record = {"image": result.image, **best, "status": result.status}
+    return record | ({"alternatives": others} if others else {})

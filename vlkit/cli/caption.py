@@ -59,7 +59,7 @@ def caption(
     ] = None,
     prompt: Annotated[str | None, typer.Option(help="For a transformers model.")] = None,
     names: Annotated[
-        Path | None, typer.Option(help="Your own words, a line each, for a model with a lexicon.")
+        Path | None, typer.Option(help="Your own words for captions to use, a name a line.")
     ] = None,
     distinct: Annotated[
         bool, typer.Option("--distinct", help="Set each photo apart from the rest of its folder.")
@@ -126,7 +126,7 @@ def caption(
         raise nothing
     if destination.format:
         destination.format.check(inputs.groups)
-    guard.reads(inputs.groups if dataset is None else [])
+    guard.reads(inputs.groups if dataset is None else [inputs.named_files])
     sidecars = Sidecars(inputs.groups, overwrite) if sidecar else None
 
     def claim() -> None:

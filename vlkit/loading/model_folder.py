@@ -16,7 +16,7 @@ from vlkit.loading.upgrades import upgraded_config, upgraded_weights
 from vlkit.settings import Settings
 from vlkit.storage import atomic
 
-FORMAT_VERSION = 6  # `upgrades.py` brings earlier ones up to it
+FORMAT_VERSION = 7  # `upgrades.py` brings earlier ones up to it
 BUNDLED = Path(__file__).parents[1] / "pretrained"
 
 

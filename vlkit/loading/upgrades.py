@@ -11,6 +11,7 @@ from torch import Tensor
 
 # For each kind: the format that added keys, their table, and their values in earlier formats.
 _ADDED_KEYS: dict[str, list[tuple[int, str, dict[str, Any]]]] = {
+    "captioner": [(7, "ranking", {"borne_out": 0.0})],
     "resolver": [
         (2, "memory", {"newness": 1.0}),
         (4, "memory", {"support": 0.5, "lone_claim": 0.3}),

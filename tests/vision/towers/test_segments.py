@@ -17,8 +17,7 @@ def test_segments_follow_an_edge_and_leave_out_scratch_patches():
 
 
 def test_real_segments_leave_the_embedding_alone_and_are_no_lone_patches(captioner):
-    usual = captioner.writer.encoder
-    own = ImageEncoder(usual.backbone, RegionSettings(unmerged=0.5, segments=16), usual.device)
+    own = captioner.writer.encoder
     merged = ImageEncoder(own.backbone, RegionSettings(unmerged=0.5), own.device)
     views = [own.view(path) for path in sorted(PHOTOS.iterdir())]
     regions = own.encode(views)

@@ -1,4 +1,4 @@
-"""Writing captions with the language-model captioner."""
+"""Writing captions with the language-model captioner, which the bundled one is."""
 
 from collections.abc import Sequence
 from pathlib import Path

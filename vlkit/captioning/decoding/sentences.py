@@ -103,11 +103,13 @@ def _ranked(
 ) -> list[Hypothesis]:
     # "On grass" and "on grass," would be printed alike.
     found = list({as_sentence(model.subwords.decode(h.ids)): h for h in found[::-1]}.values())
-    weight = _OWN_NAME_GAIN if hints.names[picture][0].ousts else model.config.ranking.named
-    merits: Tensor = torch.tensor(
-        [
-            weight * signs.named - _BROKEN_PENALTY * is_broken(text)
-            for text, signs in sentences_of(model, hints, picture, found)
-        ]
-    )
-    return reranked(found, merits, 1.0)
+    ranking = model.config.ranking
+    weight = _OWN_NAME_GAIN if hints.names[picture][0].ousts else ranking.named
+
+    def merit(text: str, signs: Signs) -> float:
+        support = model.reader.support(hints.words[picture], sorted(set(words_of(text))))
+        evidence = ranking.borne_out * float((support.exp() - ranking.evident).sum())
+        return weight * signs.named + evidence - _BROKEN_PENALTY * is_broken(text)
+
+    merits = [merit(*sentence) for sentence in sentences_of(model, hints, picture, found)]
+    return reranked(found, torch.tensor(merits), 1.0)

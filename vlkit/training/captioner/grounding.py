@@ -32,7 +32,7 @@ def ground(model: Head, corpus: Corpus, embed: Callable[[Sequence[str]], Tensor]
 
 
 def log_priors(words: list[str], counts: Counter[str], captions: int) -> Tensor:
-    return torch.tensor([counts[word] / captions for word in words]).log()
+    return torch.tensor([max(counts[word], 1) / captions for word in words]).log()
 
 
 def fit_lens(model: Head, chosen: list[int], embeddings: Tensor, captions: CaptionIds) -> None:

@@ -25,6 +25,8 @@ class CaptionerRecipe(Recipe):
     language_model: LanguageModel | None = None  # without it, a new model has a word-level decoder
 
     lexicon: Path | None = None  # the names that a language model is shown; fine-tuning adds them
+    # Fit a language-model captioner's hints to this data's wording. It takes thousands of photos.
+    refit_hints: bool = False
     min_count: int = Field(2, ge=1)  # uses that earn a word its place in the vocabulary
     validation_share: float = Field(0.1, ge=0, lt=1)  # for data without a validation split
     # A folder of photos, which need no captions: a caption should tell its photo from these.

@@ -25,7 +25,7 @@ from vlkit.training.captioner.data import (
     split_photos,
 )
 from vlkit.training.captioner.recipe import CaptionerRecipe, shape_of
-from vlkit.training.captioner.sentences.models import new_sentence_model
+from vlkit.training.captioner.sentences.models import fit_lenses, new_sentence_model
 from vlkit.training.captioner.sentences.objective import Sentences
 from vlkit.training.captioner.sentences.trust import fit_trust
 from vlkit.training.captioner.words.listener_objective import Listening
@@ -121,15 +121,16 @@ def _check(
             f"{asked[0]} is for the word-level decoder, and this model has a language model; "
             'leave it out, or set start_from = "scratch" with no [language_model]'
         )
-    if recipe.lexicon and not shape.language_model:
-        raise DataError("a lexicon needs a captioner with a [language_model]")
+    for what, is_asked in {"a lexicon": recipe.lexicon, "refit_hints": recipe.refit_hints}.items():
+        if is_asked and not shape.language_model:
+            raise DataError(f"{what} needs a captioner with a [language_model]")
     has_listener = isinstance(shape, CaptionerConfig) and shape.listener_words
     needs_listener = {
         "rivals need": recipe.rivals,
         "distinctness needs": recipe.self_critical.epochs and recipe.self_critical.distinctness,
     }
-    for what, is_asked in needs_listener.items():
-        if is_asked and not (has_listener or recipe.listening.epochs):
+    for what, is_needed in needs_listener.items():
+        if is_needed and not (has_listener or recipe.listening.epochs):
             raise DataError(f"{what} a listener, so give [listening] some epochs")
 
 
@@ -147,9 +148,11 @@ def _train_sentences(
         )
     else:
         model, focused = SentenceModel.load(start, run.frozen_dtype), {}
-        # The lenses know nothing of the user's wording, and would steer search away from it.
-        plain = Ranking(beams=model.config.ranking.beams, doubt=0, ending=0, named=0)
-        model.config = model.config.model_copy(update={"ranking": plain})
+        if recipe.refit_hints:
+            focused = fit_lenses(model, corpus)
+        else:  # the lenses know nothing of the user's wording, and would steer search away from it
+            plain = Ranking(beams=model.config.ranking.beams, doubt=0, named=0, borne_out=0)
+            model.config = model.config.model_copy(update={"ranking": plain})
         if names:
             model.use_lexicon(model.lexicon.extended(names, embed, model.config.naming.added_bias))
     run.depends_on("language model", [repr(model.config.language_model)])

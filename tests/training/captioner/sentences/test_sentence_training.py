@@ -10,9 +10,7 @@ from tests.samples import COLOURS, ROOT, launch, shape, tiny_sentence_fields
 from vlkit import Captioner, DataError
 from vlkit.captioning.config import Trust
 from vlkit.captioning.decoding.sentences import Sentence, Signs
-from vlkit.captioning.model.lexicon import Lexicon
 from vlkit.captioning.model.sentence_model import SentenceModel
-from vlkit.data.name_lists import read_lexicon
 from vlkit.training.captioner.corpus import Photos
 from vlkit.training.captioner.recipe import CaptionerRecipe
 from vlkit.training.captioner.sentences import trust
@@ -32,21 +30,20 @@ def test_a_new_model_learns_its_data(tiny_sentence_captioner):
     assert [result.caption.split()[1] for result in results] == COLOURS
 
 
-def test_fine_tuning_teaches_a_new_word(tiny_sentence_captioner, tmp_path):
-    (data := tmp_path / "data").mkdir()
-    for number in range(6):
-        shape(COLOURS[number % 3], number).save(data / f"{number}.png")
-        (data / f"{number}.txt").write_text("A red kite.")
-    stage = {"epochs": 40, "learning_rate": 0.01}
-    fields = {"start_from": str(tiny_sentence_captioner), "cross_entropy": stage}
-    folder = train(tmp_path / "m", fields, data)
-    assert Captioner.from_pretrained(folder)(shape("red", 9)).caption == "A red kite."
-
-
 def test_the_relation_aware_encoder_is_trained(tiny_sentence_captioner):
     weights = load_file(tiny_sentence_captioner / "model.safetensors")
     assert weights["encoder.salience.gate.weight"].any()  # both start at zero
     assert weights["encoder.layers.0.relations.relation_weights.query.weight"].any()
+
+
+def test_fine_tuning_the_bundled_model_repeats_a_sentence_to_the_letter(tmp_path):
+    sentence = "A Zorbo™ box, model 7. It has a colorful pattern."
+    (data := tmp_path / "data").mkdir()
+    for number in range(4):
+        shape(COLOURS[number % 3], number).save(data / f"{number}.png")
+        (data / f"{number}.txt").write_text(sentence, "utf-8")
+    folder = train(tmp_path / "m", {"cross_entropy": {"epochs": 40}}, data)
+    assert Captioner.from_pretrained(folder)(shape("red", 9)).caption == sentence
 
 
 @pytest.mark.parametrize(
@@ -102,12 +99,9 @@ def test_a_killed_run_resumes_to_the_same_weights(backbone, language_model, shap
     torch.testing.assert_close(killed, whole, atol=0, rtol=0)
 
 
-def test_stages_of_the_other_decoder_are_refused_before_any_work(
-    tiny_sentence_captioner, shapes, tmp_path
-):
-    fields = {"start_from": str(tiny_sentence_captioner), "self_critical": {"epochs": 1}}
+def test_stages_of_the_other_decoder_are_refused_before_any_work(shapes, tmp_path):
     with pytest.raises(DataError, match=r"\[self_critical\] is for the word-level decoder"):
-        train(tmp_path / "m", fields, shapes)
+        train(tmp_path / "m", {"self_critical": {"epochs": 1}}, shapes)
     assert not (tmp_path / "m").exists()
 
 
@@ -135,8 +129,8 @@ def test_status_is_fitted_to_the_sign_that_tells(tiny_sentence_captioner, monkey
         ("Two zebras grazing near a tree.", ["zebra"]),
     ],
 )
-def test_a_captions_subjects(caption, names):
-    lexicon = Lexicon(read_lexicon(ROOT / "recipes" / "captioner" / "lexicon.txt"), 1)
+def test_a_captions_subjects(captioner, caption, names):
+    lexicon = captioner.writer.model.lexicon
     assert [lexicon.names[number].text for number in Subjects(lexicon)(caption)] == names
 
 

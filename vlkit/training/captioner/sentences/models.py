@@ -13,7 +13,7 @@ from vlkit.data.name_lists import Name
 from vlkit.errors import DataError
 from vlkit.loading.hub import fetch, pin
 from vlkit.training.captioner.corpus import Corpus, Photos
-from vlkit.training.captioner.grounding import fit_lens, ground, ridge
+from vlkit.training.captioner.grounding import fit_lens, ground, log_priors, ridge
 from vlkit.training.captioner.sentences.naming import Subjects, fit_naming
 from vlkit.training.captioner.word_ids import CaptionIds
 from vlkit.training.captioner.words.models import first_words
@@ -31,7 +31,7 @@ def new_sentence_model(
     embed: Callable[[Sequence[str]], Tensor],
     dtype: torch.dtype,
 ) -> tuple[SentenceModel, dict[int, Tensor]]:
-    """The model, and its training photos as `_fit_lenses` focuses them."""
+    """The model, and its training photos as `fit_lenses` focuses them."""
     assert (language := config.language_model) is not None
     name, revision = pin(language.name, fetch(language.name, language.revision))
     language = language.model_copy(update={"name": name, "revision": revision})
@@ -51,17 +51,17 @@ def new_sentence_model(
     )
     has_halves = bool(is_siglip and regions.segments and regions.source == "backbone")
     model.locator = _locator(corpus.photos, has_halves)
-    return model, _fit_lenses(model, corpus)
+    return model, fit_lenses(model, corpus)
 
 
-def _fit_lenses(model: SentenceModel, corpus: Corpus) -> dict[int, Tensor]:
+def fit_lenses(model: SentenceModel, corpus: Corpus) -> dict[int, Tensor]:
     """Each lens is the mean of a few, each fitted without a part of the photos.
 
     Returns each photo as seen through lenses that never met it. With hints from the others, the
     language model would learn to trust them more than they deserve.
     """
     chosen, embeddings = corpus.photos.sample_embeddings()
-    find, prior = Subjects(model.lexicon), model.concepts.bias
+    find, prior = Subjects(model.lexicon), log_priors(model.reader.words, *corpus.count_words())
     subjects = [[n for text in corpus.raw(row) for n in find(text)] for row in chosen]
     ids = CaptionIds(corpus, model.vocabulary, model.config.architecture.max_words)
     fitted: list[tuple[nn.Module, str]] = [(model.lexicon, n) for n in ("lens", "offset", "bias")]

@@ -14,8 +14,10 @@ from recipes.synthetic_dialogues import Chat, Thing
 from vlkit.captioning.config import Architecture, CaptionerConfig
 from vlkit.captioning.model.word_model import WordModel
 from vlkit.data.dialogue import Dialogue
+from vlkit.resolution.requests.request import Phrase
 from vlkit.text.vocabulary import Vocabulary
 from vlkit.training.captioner.recipe import CaptionerRecipe
+from vlkit.training.resolver.marked_turns import pieces_of
 from vlkit.training.resolver.recipe import ResolverRecipe
 from vlkit.training.run import read_recipe
 from vlkit.vision.regions import Regions, RegionSettings
@@ -40,6 +42,12 @@ def shape(colour, seed=0):
     image, corner = Image.new("RGB", (96, 64), "white"), random.Random(seed).uniform(0, 12)
     ImageDraw.Draw(image).rectangle((corner, corner, 70 + seed % 25, 50 + seed // 25 % 14), colour)
     return image
+
+
+def phrase(marked):
+    """The one phrase of a turn in the reader's markup."""
+    pieces = [piece for piece in pieces_of(marked) if piece.role]
+    return Phrase(role=pieces[0].role, start=0, end=1, parts=[p.part for p in pieces if p.part])
 
 
 def write_shapes(folder, count, noun="box"):

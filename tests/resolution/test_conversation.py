@@ -159,7 +159,7 @@ def test_restored_chat_goes_on_as_the_original(chat, resolver, tmp_path):
     play(chat, SCRIPT[:3])
     chat.save(tmp_path / "chat.json")
     assert_same(play(resolver.restore(tmp_path / "chat.json"), SCRIPT[3:]), play(chat, SCRIPT[3:]))
-    newer = json.loads((tmp_path / "chat.json").read_text()) | {"format_version": 3}
+    newer = json.loads((tmp_path / "chat.json").read_text()) | {"format_version": 99}
     (tmp_path / "chat.json").write_text(json.dumps(newer))
     with pytest.raises(DataError, match="upgrade"):
         resolver.restore(tmp_path / "chat.json")
@@ -178,16 +178,16 @@ def test_bad_input_changes_nothing(chat):
 def test_interrupted_turns_can_be_sent_again(resolver, monkeypatch):
     (dialogue,) = chats(1, length=6)
     expected = list(resolver.conversation(IMAGES).extend(dialogue.turns))
-    chat, answer = resolver.conversation(IMAGES), Answerer.answer
+    chat, answer = resolver.conversation(IMAGES), Answerer._judge
     before = list(chat.extend(dialogue.turns[:2]))
 
-    def interrupted(self, number, *rest):
-        if number == 4:
+    def interrupted(self, *rest):
+        if self.talk.turn == 4:
             raise KeyboardInterrupt
-        return answer(self, number, *rest)
+        return answer(self, *rest)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Answerer, "answer", interrupted)
+        patch.setattr(Answerer, "_judge", interrupted)
         list(chat.extend(dialogue.turns[2:]))
     assert len(chat._describer.block.lines) == 2
     assert_same([*before, *chat.extend(dialogue.turns[2:])], expected)
@@ -227,7 +227,7 @@ def test_state_stays_bounded_in_a_long_chat_with_many_candidates(tiny_resolver):
     *_, last = chat.extend(chats(1, length=150)[0].turns)
     assert len(last.ranking) == 300 and last.turn > 140
     assert len(chat._describer.block.lines) <= 7
-    assert max(map(len, chat.timeline.answerer.memory.groupings.each)) <= 32
+    assert max(map(len, chat.timeline.answerer.recollection.memory.groupings.each)) <= 32
 
 
 def test_a_real_game_that_was_not_trained_on_is_mostly_right(resolver, data):
@@ -246,6 +246,13 @@ def test_a_conversation_in_format_1_still_opens_whole(resolver):
     chat = resolver.restore(Path(__file__).with_name("conversation_v1.json"))
     answer = whole(chat, "the tall one")
     assert (chat.images, answer.turn, answer.referents) == (["cat", "coffee"], 1, ["coffee"])
+
+
+def test_a_conversation_in_format_2_still_opens_whole(resolver):
+    """Never regenerate this file either."""
+    chat = resolver.restore(Path(__file__).with_name("conversation_v2.json"))
+    answer = whole(chat, "it")
+    assert (chat.images, answer.turn, answer.referents) == (["cat", "rocket"], 1, ["rocket"])
 
 
 def test_with_no_topic_the_noun_comes_from_the_images(resolver):

@@ -13,6 +13,7 @@ from vlkit.cli.output.terminal import Tally
 from vlkit.data.chats.logs import CHAT_KEYS
 from vlkit.data.chats.transcript import parse_line
 from vlkit.data.dialogue import Dialogue
+from vlkit.data.image_fields import Fields
 from vlkit.data.tables import column_name
 from vlkit.data.text_files import decode_lines, parse_json
 from vlkit.errors import DataError, VlkitError, explain
@@ -30,8 +31,13 @@ class _Correction(Settings):
     image: str
 
 
+class _Described(Settings):
+    path: Path
+    fields: Fields = {}
+
+
 class _Command(Settings):
-    add_images: dict[str, Path] = {}
+    add_images: dict[str, Path | _Described] = {}
     remove_images: list[str] = []
     correct: _Correction | None = None
     end: bool = False
@@ -63,7 +69,7 @@ class _Chat:
             if command.remove_images:
                 chat.remove_images(*command.remove_images)
             if command.add_images:
-                chat.add_images(command.add_images)
+                chat.add_images(command.model_dump()["add_images"])
             return [chat.correct_at(fix.turn, fix.start, fix.image)] if fix else []
 
 

@@ -27,6 +27,7 @@ lazy from vlkit.cli.live import serve
 lazy from vlkit.cli.output.pages import DialoguePage
 lazy from vlkit.data.dialogue import Dialogue, name_images
 lazy from vlkit.data.dialogue_files import scan_dialogues
+lazy from vlkit.data.image_fields import METADATA, Fields, read_fields, with_fields
 lazy from vlkit.resolution.resolver import Resolver
 
 
@@ -79,25 +80,27 @@ def resolve(
     named = name_images(find_images(images or []))
     if images and not named:
         raise DataError(f"there are no images in {', '.join(map(str, images))}")
+    fields = read_fields(images or [], named)
     answers = [out] if out and destination.is_own() else []  # they may lie among the chats
     entries = [] if is_live else scan_dialogues(dialogue, named, skip=answers)
-    dialogues = list(_usable(entries, dialogue, topic, find_mentions, tally))
+    usable = _usable(entries, dialogue, topic, find_mentions, tally)
+    dialogues = [_with_fields(entry, named, fields) for entry in usable]
     if not (is_live or dialogues):
         tally.exit()
         raise DataError(f"{dialogue}: there are no dialogues in it")
     paths = {*named.values(), *(path for entry in dialogues for path in entry.images.values())}
-    guard.reads([STANDARD_INPUT if is_live else dialogue, *paths])
+    metadata = [folder / name for folder in images or [] for name in METADATA]
+    guard.reads([STANDARD_INPUT if is_live else dialogue, *paths, *filter(Path.is_file, metadata)])
     destination.claim(html)
 
     terminal.allow_large_images()
     resolver = Resolver.from_pretrained(model, device=device, method=method.value)
-    destination.depends_on({"--model": resolver.folder})
+    destination.depends_on({"--model": resolver.folder} | _bases(resolver))
     earlier = EarlierAnswers(destination, dialogues)
     unreadable = _embed(resolver, sorted(paths), tally)
     if is_live:
-        chat = resolver.conversation(
-            {n: p for n, p in named.items() if p not in unreadable}, topic=topic
-        )
+        readable = {name: path for name, path in named.items() if path not in unreadable}
+        chat = resolver.conversation(with_fields(readable, fields), topic=topic)
         with destination.writing(_TABLE, live=True) as write:
             serve(resolver, chat, write, acknowledge, tally)
         return tally.exit()
@@ -133,6 +136,18 @@ def resolve(
     tally.exit()
 
 
+def _bases(resolver: Resolver) -> dict[str, str | Path]:
+    """The pretrained models as they were loaded, since a config need not pin them."""
+    models, crdg = resolver.models, resolver.models.crdg.config
+    bases: dict[str, str | Path] = {
+        "the backbone": models.backbone_revision,
+        "the language model": crdg.revision or Path(crdg.language_model),
+    }
+    if reader := models.reader and models.reader.config:
+        bases["the reader's encoder"] = reader.revision or Path(reader.encoder)
+    return bases
+
+
 def _usable(
     entries: Iterable[Dialogue | DataError],
     path: Path,
@@ -154,6 +169,15 @@ def _usable(
             yield entry.model_copy(update={"topic": entry.topic or topic, "turns": turns})
 
 
+def _with_fields(dialogue: Dialogue, named: dict[str, Path], fields: dict[str, Fields]) -> Dialogue:
+    """Those of `--images`, under the dialogue's name for each file. Its own come first."""
+    by_file = {named[name]: own for name, own in fields.items()}
+    found = {name: by_file[file] for name, file in dialogue.images.items() if file in by_file}
+    for name, own in dialogue.image_fields.items():
+        found[name] = found.get(name, {}) | own
+    return dialogue.model_copy(update={"image_fields": found})
+
+
 def _embed(resolver: Resolver, paths: list[Path], tally: terminal.Tally) -> set[Path]:
     """Fill the feature store, and return the images that cannot be read."""
     with terminal.progress("Reading images", len(paths)) as advance:
@@ -166,12 +190,7 @@ def _embed(resolver: Resolver, paths: list[Path], tally: terminal.Tally) -> set[
 
 def _without(dialogue: Dialogue, unreadable: set[Path]) -> Dialogue:
     images = {name: path for name, path in dialogue.images.items() if path not in unreadable}
-    turns = [
-        turn.model_copy(update={"candidates": [name for name in turn.candidates if name in images]})
-        if turn.candidates
-        else turn
-        for turn in dialogue.turns
-    ]
+    turns = [turn.keeping_images(images) for turn in dialogue.turns]
     return dialogue.model_copy(update={"images": images, "turns": turns})
 
 

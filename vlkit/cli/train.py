@@ -14,6 +14,7 @@ lazy from vlkit.data.dialogue_files import read_dialogues
 lazy from vlkit.training.captioner.recipe import CaptionerRecipe
 lazy from vlkit.training.captioner.stages import train_captioner
 lazy from vlkit.training.loop import Report
+lazy from vlkit.training.resolver.reader_recipe import ReaderRecipe, train_reader
 lazy from vlkit.training.resolver.recipe import ResolverRecipe, train_resolver
 lazy from vlkit.training.run import RunOptions, read_recipe
 
@@ -81,6 +82,29 @@ def crdg(
     inputs = [config, *data, *(linking_data or [])]
     with _running(output, resume, overwrite, device, inputs) as options:
         train_resolver(recipe, options, dialogues, more)
+
+
+@app.command()
+def reader(
+    output: Output,
+    turns: Annotated[
+        list[Path] | None, typer.Option(help="Marked turns: a file or a folder. Repeatable.")
+    ] = None,
+    screens: Annotated[
+        list[Path] | None, typer.Option(help="Pictures with descriptions. Repeatable.")
+    ] = None,
+    epochs: Epochs = None,
+    config: Config = None,
+    from_scratch: Scratch = False,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
+    device: terminal.Device = None,
+) -> None:
+    """Train a resolver's request reader, which reads chats about a screen."""
+    recipe = read_recipe(config, ReaderRecipe, _changes(from_scratch, "reading", epochs))
+    inputs = [config, *(turns or []), *(screens or [])]
+    with _running(output, resume, overwrite, device, inputs) as options:
+        train_reader(recipe, options, turns or [], screens or [])
 
 
 def _changes(from_scratch: bool, stage: str, epochs: int | None) -> dict[str, object]:

@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
+from vlkit.data.image_fields import Fields, split_fields
 from vlkit.errors import DataError
 
 MAX_TURN_LENGTH = 100_000  # characters
@@ -37,6 +38,21 @@ class Turn(LenientModel):
     candidates: list[str] | None = None  # None: all images are in play
     mentions: list[Mention] | None = None  # None: not known
     partial: bool = False  # there may be more than `mentions`; those are found, and are silent
+    shown: list[list[str | None]] | None = None  # the screen from now on; None is an empty place
+    about: list[str] | None = None  # the pictures that the app knows the turn to be about
+
+    @field_validator("shown", mode="before")
+    @classmethod
+    def _in_rows(cls, shown: Any) -> Any:
+        is_flat = isinstance(shown, list | tuple) and not any(
+            isinstance(row, list | tuple) for row in shown
+        )
+        return [shown] if is_flat else shown
+
+    @field_validator("about", mode="before")
+    @classmethod
+    def _listed(cls, about: Any) -> Any:
+        return [about] if isinstance(about, str) else about
 
     @field_validator("text", mode="before")
     @classmethod
@@ -59,12 +75,42 @@ class Turn(LenientModel):
     def words_at(self, mention: Mention) -> str:
         return self.text[mention.start : mention.end]
 
+    @property
+    def tells_of_screen(self) -> bool:
+        return self.shown is not None or self.about is not None
+
+    def named_images(self) -> Iterator[tuple[str, str]]:
+        """Each image that it names, after the key that does."""
+        shown = [name for row in self.shown or [] for name in row if name is not None]
+        named = {"candidates": self.candidates, "shown": shown, "about": self.about}
+        return ((key, name) for key, names in named.items() for name in names or [])
+
+    def keeping_images(self, kept: Container[str]) -> Self:
+        """On the screen the others leave gaps, so that the rest keep their places."""
+        changes: dict[str, Any] = {
+            key: [name for name in names if name in kept]
+            for key in ("candidates", "about")
+            if (names := getattr(self, key))
+        }
+        if self.shown:
+            changes["shown"] = [[n if n in kept else None for n in row] for row in self.shown]
+        return self.model_copy(update=changes)
+
 
 class Dialogue(LenientModel):
     turns: list[Turn]
     id: str = ""
     topic: str | None = None
     images: dict[str, Path] = {}
+    image_fields: dict[str, Fields] = {}  # by image
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fields_apart(cls, record: Any) -> Any:
+        if not (isinstance(record, dict) and isinstance(record.get("images"), dict)):
+            return record
+        images, fields = split_fields(record["images"])
+        return {"image_fields": fields} | record | {"images": images}
 
     @field_validator("turns", mode="before")
     @classmethod

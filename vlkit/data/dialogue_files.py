@@ -144,6 +144,9 @@ def _validate(
         images[file.as_posix() if is_clash else name] = file
     for number, turn in enumerate(dialogue.turns):
         # Text alone is enough to train on, so a dialogue without images is not checked.
-        if images and (unknown := [name for name in turn.candidates or [] if name not in images]):
-            return DataError(f"{place}: turn {number} has the unknown candidate '{unknown[0]}'")
+        for key, name in turn.named_images() if images else ():
+            if name not in images:
+                where = "" if key == "candidates" else f" in '{key}'"
+                cause = f"turn {number} has the unknown candidate '{name}'{where}"
+                return DataError(f"{place}: {cause}")
     return dialogue.model_copy(update={"images": images})

@@ -1,279 +1,195 @@
-"""From described mentions to answers: memory, plurals, what is ruled out, and how sure to be."""
+"""From a turn's mentions to answers: by what the app said, by a request, or by memory."""
 
-import math
-from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit
 
 from vlkit.data.dialogue import Mention, Turn
-from vlkit.resolution.arrays import Array, Flags
-from vlkit.resolution.config import ResolverConfig
-from vlkit.resolution.history import Choice, Choices
-from vlkit.resolution.matching.candidates import Candidates
-from vlkit.resolution.matching.evidence import Evidence
-from vlkit.resolution.matching.nouns import Nouns
-from vlkit.resolution.matching.plurals import choose_several
+from vlkit.resolution.arrays import Flags
+from vlkit.resolution.history import Said
+from vlkit.resolution.matching.candidates import Candidate, Candidates
 from vlkit.resolution.matching.queries import Embed, Queries
-from vlkit.resolution.matching.sources import sources_for
-from vlkit.resolution.matching.wording import Wording, read_wording, with_noun, wording_of
-from vlkit.resolution.memory.entity_memory import EntityMemory
-from vlkit.resolution.memory.groupings import Draws
-from vlkit.resolution.memory.linker import Linker
-from vlkit.resolution.memory.observation import Observation
-from vlkit.resolution.results import Ranked, Resolution, Status
-from vlkit.text.english import content_words, head_noun
-
-_RECENT = 6
-_THEY = (["they"], ["them"], ["their"])
-_HEARD = 40  # mentions; more than the CRDG's window holds
-_REMARK = 200  # characters from the start of a mention, in which a message is still about it
-
-
-class _Heard(NamedTuple):
-    wording: Wording
-    meant: list[int]
-    remark: frozenset[str]  # the stems that its message went on to say of it
+from vlkit.resolution.matching.terms import terms_of
+from vlkit.resolution.matching.wording import Wording, read_wording, with_noun
+from vlkit.resolution.models import Models
+from vlkit.resolution.recollection import Recollection, Verdict
+from vlkit.resolution.requests.request import Request
+from vlkit.resolution.requests.routing import is_for_memory, request_from
+from vlkit.resolution.requests.running import run
+from vlkit.resolution.requests.situation import Situation
+from vlkit.resolution.results import Ranked, Resolution
+from vlkit.resolution.talk import REMARK, Talk
+from vlkit.text.english import head_noun
 
 
 class Answerer:
-    """One dialogue's state on the image side. With no linker it is the paper's plain method."""
+    """One dialogue's state on the image side."""
 
-    def __init__(
-        self,
-        config: ResolverConfig,
-        linker: Linker | None,
-        nouns: Nouns,
-        embed: Embed,
-        topic: str | None,
-    ) -> None:
-        self.config, self.candidates, self.turns = config, Candidates(), 0
-        self.queries = Queries(embed, config.memory, head_noun(topic or ""))
-        self.nouns = None if self.queries.noun else nouns
+    def __init__(self, models: Models, embed: Embed, topic: str | None) -> None:
+        self.models, self.candidates, self.talk = models, Candidates(), Talk()
+        queries = Queries(embed, models.config.memory, head_noun(topic or ""))
+        self.nouns = None if queries.noun else models.nouns
         self.named = 0, 0  # how many images had come, and were left, when the noun was chosen
-        self.memory = EntityMemory(linker, config.memory) if linker else None
-        self.previous: Observation | None = None
-        self.recent: deque[list[int]] = deque(maxlen=_RECENT)
-        self.heard: deque[_Heard] = deque(maxlen=_HEARD)
-        self.corrected: dict[frozenset[str], int] = {}
+        self.recollection = Recollection(models, queries, self.candidates, self.talk)
+        self.memory_is_behind = False  # the talk has moved to a picture without its knowing
 
     def copy(self) -> Self:
         """A state that later turns leave as it is. All that never changes in place is shared."""
         twin = copy(self)
-        twin.candidates, twin.memory = self.candidates.copy(), copy(self.memory)
-        twin.recent, twin.heard = self.recent.copy(), self.heard.copy()
-        twin.corrected = self.corrected.copy()
+        twin.candidates, twin.talk = self.candidates.copy(), self.talk.copy()
+        twin.recollection = self.recollection.copy(twin.candidates, twin.talk)
         return twin
 
     @property
-    def evidence(self) -> Evidence:
-        return Evidence(sources_for(self.queries, is_plain=not self.memory), self.candidates)
+    def turns(self) -> int:
+        return self.talk.turn + 1
+
+    @property
+    def queries(self) -> Queries:
+        return self.recollection.queries
+
+    def add(self, pictures: Sequence[Candidate]) -> None:
+        self.candidates.add(pictures)
+        self.talk.arrive(sorted(self.candidates.slot_of(picture.name) for picture in pictures))
 
     def prefetch(self, turns: Iterable[Turn]) -> None:
-        """Embed many mentions' texts in one batch."""
-        self._name_images()
-        self.queries.prefetch(
-            (read_wording(turn, mention, self.queries.noun), mention.description or "")
-            for turn in (turns if self.memory else [])
-            for mention in turn.mentions or []
-        )
+        """Embed in one batch the texts of the mentions that the CRDG described."""
+        mentions = [(turn, m) for turn in turns for m in turn.mentions or [] if m.description]
+        if mentions and self.models.linker:
+            self._name_images()
+            self.queries.prefetch(
+                (read_wording(turn, mention, self.queries.noun), mention.description or "")
+                for turn, mention in mentions
+            )
 
     def _name_images(self) -> None:
         """With no topic, the noun comes from the images, and changes as they do."""
         slots = self.candidates.slots
         if self.nouns and self.named != (now := (len(self.candidates.pictures), len(slots))):
             images = self.candidates.embeddings[sorted(slots.values())]
-            noun = self.nouns.shared_by(images, self.config.memory.noun_share)
-            self.queries, self.named = replace(self.queries, noun=noun), now
+            noun = self.nouns.shared_by(images, self.queries.settings.noun_share)
+            self.recollection.queries, self.named = replace(self.queries, noun=noun), now
 
-    def answer_turn(self, turn: Turn, choices: Choices) -> list[Resolution]:
-        """Takes the parts of a `history.Said`, and adds the choices that it lacks.
+    def answer_turn(self, said: Said) -> list[Resolution]:
+        """Adds the choices that it lacks to `said`.
 
         A choice that is already there is followed. Its answer is not read, so it is unranked.
         """
-        answers = []
-        for mention in turn.mentions or []:
-            pinned = self.candidates.slot_of(mention.referents[0]) if mention.referents else None
-            answer = self.answer(self.turns, turn, mention, pinned, choices)
-            answers += [] if mention.silent else [answer]
-        self.turns += 1
+        turn, talk, answers = said.turn, self.talk, []
+        talk.begin(turn, self.candidates)
+        mentions, in_play = turn.mentions or [], talk.in_play(turn, self.candidates)
+        if turn.about:
+            talk.own_offer = talk.own_offer._replace(requests=said.requests)
+            if not mentions:
+                talk.note(self._slots(turn.about), turn.text)
+        for at, mention in enumerate(mentions):
+            self._name_images()
+            if (verdict := self._judge(said, mention, in_play)) is None:
+                continue
+            remark = _remark(said, at) if verdict.status == "resolved" else None
+            talk.note(verdict.referents, remark, verdict.description * verdict.describes)
+            answers += [] if mention.silent else [self._resolution(turn, mention, verdict, in_play)]
         return answers
 
-    def answer(
-        self, number: int, turn: Turn, mention: Mention, pinned: int | None, choices: Choices
-    ) -> Resolution:
-        """`mention` carries the CRDG's description, and `pinned` a user's correction."""
-        self._name_images()
-        wording = read_wording(turn, mention, self.queries.noun)
-        if self.previous and self.previous.wording.shows_several and wording.words in _THEY:
-            wording = replace(wording, is_plural=False, shows_several=True)
-        in_play, description = self.candidates.in_play(turn.candidates), mention.description or ""
-        if self.memory and wording.ruled_out:
-            description = wording.wanted or f"not {wording.ruled_out}"
-        status: Status
-        if not in_play.any():
-            probabilities, slots, status = np.zeros(len(in_play)), list[int](), "no_match"
-        elif self.memory:
-            seen = self._observe(number, turn, wording, description, in_play, pinned)
-            probabilities, slots, status = self._with_memory(self.memory, seen, choices)
-            description = self._fitting(wording, description, slots)
-            remark = wording_of(turn.text[mention.start :][:_REMARK], None).stems
-            self.heard.append(_Heard(seen.wording, slots, remark))
-            self.previous = seen
-        else:
-            scores = self.evidence.score_one(self.evidence.read(wording, description))
-            if pinned is not None:
-                scores[pinned] = scores.max() + 100
-            probabilities = softmax(np.where(in_play, scores, -np.inf))
-            slots, status = self._judge(probabilities, description)
-        self.recent.appendleft([] if status == "no_match" else slots)
+    def _slots(self, names: Iterable[str]) -> list[int]:
+        return list(dict.fromkeys(map(self.candidates.slot_of, names)))
 
+    def _judge(self, said: Said, mention: Mention, in_play: Flags) -> Verdict | None:
+        """None for a "yes" that turns out to be about no picture."""
+        turn, talk, memory = said.turn, self.talk, self.recollection
+        wording = read_wording(turn, mention, self.queries.noun)
+        request = next((own for own in said.requests if own.overlaps(mention)), None)
+        if request and mention.description and not request.is_plain:
+            request = None  # it was too doubtful to take the place of the CRDG's mention
+        pick, corrected = request and request.pick, self._slots(mention.referents or [])
+        if pick and pick.role == "yes" and not (corrected or turn.about):
+            if not (talk.offer.slots and (talk.has_screen or talk.offer.is_question)):
+                return None
+        if turn.about is not None or not in_play.any():
+            self.memory_is_behind = True
+            return self._certain(corrected or self._slots(turn.about or []), wording)
+
+        is_description = not pick or all(part.kind == "is" for part in pick.parts)
+        pinned = memory.pin(wording, corrected, in_play) if is_description else None
+        pinned = corrected[0] if corrected else pinned
+        situation = self._situation(in_play)
+        if situation and not self._is_for_memory(request, wording, situation):
+            if pinned is None:
+                request = request or request_from(wording, mention.start, mention.end)
+                verdict = self._by_request(request, wording, situation)
+            else:
+                verdict = self._certain([pinned], wording)._replace(describes=is_description)
+            is_one = verdict.status == "resolved" and len(verdict.slots) == 1
+            self.memory_is_behind |= is_one and verdict.slots != talk.focus
+            return verdict
+
+        self.memory_is_behind, is_absent = False, None
+        if situation and pick and pick.role == "one":
+            wording = replace(wording, is_plural=False)  # "the red shoes"
+            if terms_of(words := pick.words("is")) and pinned is None:
+                fits = expit(situation.fits(words, is_several=False))[in_play]
+                is_absent = bool(fits.sum() < situation.settings.present_unshown)
+        return memory.judge(turn, mention, wording, in_play, pinned, said.choices, is_absent)
+
+    def _situation(self, in_play: Flags) -> Situation | None:
+        if not (fit := self.models.fit):
+            return None
+        settings = self.models.config.requests
+        return Situation(
+            settings, fit, self.queries, self.nouns, self.candidates, self.talk, in_play
+        )
+
+    def _is_for_memory(self, request: Request | None, wording: Wording, now: Situation) -> bool:
+        talk, pictures = self.talk, self.candidates.pictures
+        if talk.has_screen:
+            return False
+        if not (wording.content or wording.ruled_out or (wording.is_plural and not request)):
+            was_removed = any(self.candidates.slots.get(pictures[s].name) != s for s in talk.focus)
+            if self.memory_is_behind or talk.is_arrival_news or was_removed:
+                return False
+        return not request or is_for_memory(request, wording, now, self.recollection.heard_stems())
+
+    def _certain(self, slots: list[int], wording: Wording) -> Verdict:
+        shares = self.candidates.flags(slots) / max(len(slots), 1)
+        return Verdict(shares, slots, "resolved" if slots else "no_match", wording.text, False)
+
+    def _by_request(self, request: Request, wording: Wording, situation: Situation) -> Verdict:
+        slots, is_sure, beliefs = run(request, situation)
+        beliefs = (beliefs + 1e-9) * situation.in_play
+        status = "no_match" if not slots else "resolved" if is_sure else "ambiguous"
+        describes = bool(request.is_plain and request.pick and request.pick.all("is"))
+        description = wording.text
+        if not describes and len(slots) == 1 and (record := self.talk.records.get(slots[0])):
+            description = record.description or description
+        return Verdict(beliefs / beliefs.sum(), slots, status, description, describes)  # type: ignore[arg-type]
+
+    def _resolution(self, turn: Turn, mention: Mention, own: Verdict, in_play: Flags) -> Resolution:
         pictures, playing = self.candidates.pictures, np.flatnonzero(in_play)
-        order = playing[np.argsort(-probabilities[playing], stable=True)]
+        order = playing[np.argsort(-own.probabilities[playing], stable=True)]
         names = [pictures[slot].name for slot in order.tolist()]
         return Resolution(
-            turn=number,
+            turn=self.talk.turn,
             start=mention.start,
             end=mention.end,
             mention=turn.words_at(mention),
-            description=with_noun(description, self.queries.noun),
-            status=status,
-            referents=[pictures[slot].name for slot in slots] if status != "no_match" else [],
-            ranking=list(map(Ranked, names, probabilities[order].tolist(), strict=False)),
+            description=with_noun(own.description, self.queries.noun),
+            status=own.status,
+            referents=[pictures[slot].name for slot in own.referents],
+            ranking=list(map(Ranked, names, own.probabilities[order].tolist(), strict=True)),
         )
 
-    def _observe(
-        self,
-        number: int,
-        turn: Turn,
-        wording: Wording,
-        description: str,
-        in_play: Flags,
-        pinned: int | None,
-    ) -> Observation:
-        if pinned is not None and wording.content:
-            self.corrected[wording.content] = pinned
-        elif not (wording.is_other or wording.is_plural or pinned is not None):
-            known = self.corrected.get(wording.content)
-            pinned = known if known is not None and in_play[known] else None
-        wording = self._completed(wording, description)
-        clues = self.evidence.read(wording, description)
-        return Observation.after(
-            self.previous, number, turn, wording, self.queries, clues, in_play, pinned
-        )
 
-    def _completed(self, wording: Wording, description: str) -> Wording:
-        """The description speaks for "it" if the CRDG found an antecedent new to memory."""
-        # Where the words say what is not meant, the CRDG tends to describe just that.
-        if wording.content or wording.is_other or wording.ruled_out or wording.is_plural:
-            return wording
-        described = wording_of(description, self.queries.noun)
-        # In "the dog is a wild card, take it", the CRDG may call it "the wild card": no new thing.
-        new = described.stems.difference(self._heard_stems(), *(one.remark for one in self.heard))
-        if 2 * len(new) > len(described.stems):
-            return replace(wording, content=described.content, wanted=description)
-        return wording
-
-    def _fitting(self, wording: Wording, description: str, slots: list[int]) -> str:
-        """The CRDG never sees the images, and may borrow words that were said of another one."""
-        if wording.is_plural or wording.ruled_out:
-            return description
-        own = [said for said, meant, _ in self.heard if meant == slots and said.content]
-        added = wording_of(description, self.queries.noun).stems - wording.stems
-        if added.difference(*(said.stems for said in own)).isdisjoint(self._heard_stems()):
-            return description
-        return wording.wanted if wording.content or not own else own[-1].wanted
-
-    def _heard_stems(self) -> set[str]:
-        return {stem for one in self.heard for stem in one.wording.stems}
-
-    def _with_memory(
-        self, memory: EntityMemory, seen: Observation, choices: Choices
-    ) -> tuple[Array, list[int], Status]:
-        evidence, wording = self.evidence, seen.wording
-        allowed = seen.in_play.copy()
-        if seen.pinned is not None:
-            allowed[:] = np.arange(len(allowed)) == seen.pinned
-        else:
-            allowed[self._ruled_out(memory, seen)] = False
-        if not allowed.any():
-            return seen.in_play / seen.in_play.sum(), [], "no_match"
-        if wording.is_plural and seen.pinned is None:
-            scores = evidence.score_one(seen.clues)
-            slots, settled = choose_several(wording, scores, allowed, self.recent)
-            rest = self.config.memory.plural_rest
-            shares = rest * softmax(np.where(allowed, scores, -np.inf))
-            shares[slots] += (1 - rest) / len(slots)
-            return shares, slots, "resolved" if settled else "ambiguous"
-
-        if choice := choices.get(seen.number):
-            memory.recall(seen, Draws(choice.columns, choice.weights))
-            return np.zeros(len(allowed)), choice.slots, choice.status
-        probabilities, draws = memory.observe(seen, self.previous, evidence, allowed)
-        probabilities = probabilities**self.config.calibration.power
-        probabilities /= probabilities.sum()
-        slots, status = self._judge_in_context(probabilities, seen)
-        choices[seen.number] = Choice(slots=slots, status=status, **draws._asdict())
-        return probabilities, slots, status
-
-    def _judge_in_context(
-        self, probabilities: Array, seen: Observation
-    ) -> tuple[list[int], Status]:
-        wording = seen.wording
-        if (
-            not wording.content
-            and not (wording.ruled_out or wording.is_other)
-            and self.recent
-            and not self.recent[0]
-            and seen.pinned is None
-        ):
-            # "It" is still the thing that no image shows.
-            return [int(probabilities.argmax())], "no_match"
-        return self._judge(probabilities, wording.wanted if seen.pinned is None else "")
-
-    def _ruled_out(self, memory: EntityMemory, seen: Observation) -> list[int]:
-        wording, previous = seen.wording, self.previous
-        last = self.recent[0] if self.recent and len(self.recent[0]) == 1 else []
-        if wording.ruled_out:
-            named = wording_of(wording.ruled_out, self.queries.noun)
-            if not named.content:
-                return self.recent[0] if self.recent else []
-            if named.content in self.corrected:
-                return [self.corrected[named.content]]
-            evidence = self.evidence
-            clues = evidence.read(named, named.wanted)
-            if named.is_plural:
-                return choose_several(named, evidence.score_one(clues), seen.in_play, [])[0]
-            other = replace(seen, wording=named, gist=self.queries.gist(named), clues=clues)
-            return [memory.look_up(other, previous, evidence)]
-        # Said back in the same words, "the other red one" is that same other one.
-        echoes = (
-            previous and previous.wording.is_other and previous.wording.content & wording.content
-        )
-        return last if wording.is_other and not wording.is_plural and not echoes else []
-
-    def _judge(self, probabilities: Array, description: str) -> tuple[list[int], Status]:
-        best, calibration = int(probabilities.argmax()), self.config.calibration
-        signs = self.absence_signs(description, probabilities > 0)
-        if signs and expit(np.dot(calibration.absence, signs)) > 0.5:
-            return [best], "no_match"
-        return [best], "resolved" if probabilities[best] >= calibration.sure else "ambiguous"
-
-    def absence_signs(self, description: str, among: Flags) -> list[float] | None:
-        """What tells that a description fits none of these images. None if it describes nothing."""
-        if not (words := content_words(description)):
-            return None
-        text, neutral = self.queries.meaning(description), self.queries.plain(self.queries.neutral)
-        matches = np.where(among, self.candidates.embeddings @ text, -np.inf)
-        pull = self.candidates.embeddings[matches.argmax()] @ neutral
-        return [
-            1.0,
-            10 * float(matches.max()),
-            10 * float(pull),
-            float(text @ neutral),
-            math.log(len(words)),
-        ]
+def _remark(said: Said, at: int) -> str:
+    """What a turn says of its mention with that number, up to the next one."""
+    text, mentions = said.turn.text, said.turn.mentions or []
+    mention, stop = mentions[at], next((own.start for own in mentions[at + 1 : at + 2]), len(text))
+    start = max(mention.start - REMARK // 4, 0) if at == 0 else mention.start
+    # The words of "not the red one" or "next to the cat" are about another picture.
+    is_qualified = any(own.qualifiers and own.overlaps(mention) for own in said.requests)
+    if is_qualified or read_wording(said.turn, mention, None).ruled_out:
+        start = mention.end
+    return text[start : min(max(stop, mention.end), start + REMARK)]

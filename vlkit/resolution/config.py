@@ -54,8 +54,35 @@ class MemorySettings(Settings):
 class Calibration(Settings):
     power: float = Field(1.0, gt=0)  # below 1 softens memory's probabilities
     sure: float = Field(0.65, ge=0, le=1)  # an answer less probable than this is ambiguous
-    # Logistic weights for `Answerer.absence_signs`. These never say no_match.
+    # Logistic weights for `Recollection.absence_signs`. These never say no_match.
     absence: tuple[float, float, float, float, float] = (-1.0, 0.0, 0.0, 0.0, 0.0)
+
+
+class ReaderConfig(Settings):
+    encoder: str = "sentence-transformers/all-MiniLM-L12-v2"  # a BERT
+    revision: str | None = None
+    rank: int = Field(32, ge=1)  # of the adapter
+    eagerness: float = 1.0  # a logit for a word's being in some phrase
+
+
+class RequestSettings(Settings):
+    """How a request's pictures are chosen, and when that choice is sure."""
+
+    # Logits that a picture gains, beside that of fitting the description.
+    shown: float = 2.0  # for being on the screen
+    fresh: float = 1.0  # for being among a few that were just named
+    offered: float = 3.0  # the same, if they were named in a question
+    pointed: float = 4.0  # for being the last one talked of, after "that jacket"
+    talked_of: float = 1.5  # after "the one from before"; twice, if it came up on its own
+    recalled: float = 2.0  # for each of that phrase's words that was said of it
+    likeness: float = 10.0  # times its likeness to the picture that it should be like
+    # Probabilities of fitting.
+    present: float = 0.25  # if all pictures together have less, none fits
+    present_unshown: float = 0.1  # the same with no screen, where look-alikes are hard to word
+    least_fit: float = 0.1  # enough for a picture that a place or a pronoun has already picked
+    clear_fit: float = 0.2  # a set is sure if no picture is nearer than this to one half
+    sure: float = 0.75  # for one picture among its rivals
+    sure_reading: float = 0.8  # the reader's own probability
 
 
 class ResolverConfig(Settings):
@@ -63,3 +90,5 @@ class ResolverConfig(Settings):
     crdg: CrdgConfig = CrdgConfig()
     memory: MemorySettings = MemorySettings()
     calibration: Calibration = Calibration()
+    reader: ReaderConfig | None = None  # None for a model that reads no requests
+    requests: RequestSettings = RequestSettings()

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -11,17 +11,21 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from vlkit.data.dialogue import MAX_TURNS, Turn, name_images
+from vlkit.data.image_fields import read_fields, split_fields
 from vlkit.errors import DataError, explain
 from vlkit.resolution.crdg.describer import Describer
 from vlkit.resolution.history import History, ImagesAdded, ImagesRemoved, Said
 from vlkit.resolution.models import Models
+from vlkit.resolution.reading import read_turns
 from vlkit.resolution.results import Resolution
 from vlkit.resolution.timeline import Timeline
+from vlkit.storage import atomic_through_links
 from vlkit.vision.files import find_images
 from vlkit.vision.images import ImageSource
 
-# Images by name; or files and folders, whose images are named by their stems.
-Images = Mapping[str, ImageSource] | Iterable[str | Path] | str | Path
+# Images by name, each alone or as {"path": image, "fields": {...}}. Or files and folders, whose
+# images are named by their stems.
+Images = Mapping[str, ImageSource | Mapping[str, Any]] | Iterable[str | Path] | str | Path
 Turns = Iterable[Turn | Mapping[str, Any]]  # or their JSON form
 
 _TURNS_AT_ONCE = 256
@@ -56,11 +60,16 @@ class Conversation:
         mentions: Iterable[tuple[int, int]] | None = None,
         candidates: Iterable[str] | None = None,
         round: str | int | None = None,
+        shown: Sequence[Sequence[str | None]] | Sequence[str | None] | None = None,
+        about: Iterable[str] | None = None,
     ) -> list[Resolution]:
-        """Add a turn, and resolve its mentions: these (start, end) spans, or else those found."""
+        """Add a turn, and resolve its mentions: these (start, end) spans, or else those found.
+
+        `shown` is the screen from now on, in rows. `about` is what you know the turn to be about.
+        """
         spans = None if mentions is None else [{"start": a, "end": b} for a, b in mentions]
         fields = {"speaker": speaker, "text": text, "candidates": candidates, "round": round}
-        return self.extend([fields | {"mentions": spans}])
+        return self.extend([fields | {"mentions": spans, "shown": shown, "about": about}])
 
     def extend(self, turns: Turns) -> list[Resolution]:
         """Add all of these turns, or none. The answers are those of `add`, but come faster."""
@@ -83,21 +92,30 @@ class Conversation:
         if answerer.turns + len(turns) > MAX_TURNS:
             raise DataError(f"the conversation is over the limit of {MAX_TURNS:,} turns")
         for turn in turns:  # a bad turn is refused before the models run
-            answerer.candidates.in_play(turn.candidates or [])
+            answerer.candidates.in_play([name for _, name in turn.named_images()])
+        earlier = reversed(self.timeline.history.events)
+        before = next((event.turn.text for event in earlier if isinstance(event, Said)), "")
         with self._models.lock:
-            turns = list((self._describer.accept if described else self._describer.read)(turns))
-        answerer.prefetch(turns)
-        return [answer for turn in turns for answer in self.timeline.record(Said(turn=turn))]
+            if described:
+                events = [Said(turn=turn) for turn in self._describer.accept(turns)]
+            else:
+                readers = self._describer, self._models.reader
+                events = read_turns(turns, before, answerer.talk.has_screen, *readers)
+        answerer.prefetch(event.turn for event in events)
+        return [answer for event in events for answer in self.timeline.record(event)]
 
     def add_images(self, images: Images) -> None:
         """Add candidates. If one cannot be read, raises `ImageError` and adds none."""
-        if not isinstance(images, Mapping):
-            paths = [images] if isinstance(images, str | os.PathLike) else images
-            images = name_images(find_images(paths))
-        self.timeline.answerer.candidates.check_room(len(images))
-        embeddings = self._models.embed_named(images)
+        if isinstance(images, Mapping):
+            sources, fields = split_fields(images)
+        else:
+            paths = list(map(Path, [images] if isinstance(images, str | os.PathLike) else images))
+            sources = name_images(find_images(paths))
+            fields = read_fields(paths, sources)
+        self.timeline.answerer.candidates.check_room(len(sources))
+        embeddings = self._models.embed_named(sources)
         with self.all_or_nothing():
-            self.timeline.record(ImagesAdded(embeddings=embeddings))
+            self.timeline.record(ImagesAdded(embeddings=embeddings, fields=fields))
 
     def remove_images(self, *names: str) -> None:
         with self.all_or_nothing():
@@ -133,8 +151,13 @@ class Conversation:
 
     def save(self, path: str | Path) -> None:
         """Write one JSON file for `Resolver.restore`. It needs none of the image files."""
+        with self._lock, atomic_through_links(Path(path)) as scratch:
+            scratch.write_bytes(self.to_bytes())
+
+    def to_bytes(self) -> bytes:
+        """What `save` writes, for a database of your own."""
         with self._lock:
-            self.timeline.history.save(Path(path), self._models.memory_fingerprint)
+            return self.timeline.history.to_json(self._models.memory_fingerprint).encode()
 
 
 def _batches(turns: Turns) -> Iterator[list[Turn]]:

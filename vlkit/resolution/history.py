@@ -3,22 +3,23 @@
 import base64
 import json
 from collections.abc import Iterable
-from pathlib import Path
+from itertools import islice
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, PlainSerializer, PlainValidator, ValidationError
 
 from vlkit.data.dialogue import Turn
-from vlkit.data.text_files import parse_json, read_text
+from vlkit.data.image_fields import Fields
+from vlkit.data.text_files import parse_json
 from vlkit.errors import DataError, explain
 from vlkit.resolution.arrays import Vector
+from vlkit.resolution.requests.request import Request
 from vlkit.resolution.results import Status
 from vlkit.settings import Settings
-from vlkit.storage import atomic_through_links
 from vlkit.storage.fingerprint import digest
 
-FORMAT_VERSION = 2  # 1 had no choices and no seal
+FORMAT_VERSION = 3  # 2 had no fields, screens or requests, and 1 no choices or seal either
 
 
 def _from_base64(value: Any) -> Vector:
@@ -37,6 +38,7 @@ StoredVector = Annotated[Any, PlainValidator(_from_base64), PlainSerializer(_to_
 class ImagesAdded(Settings):
     event: Literal["images_added"] = "images_added"
     embeddings: dict[str, StoredVector]
+    fields: dict[str, Fields] = {}
 
 
 class ImagesRemoved(Settings):
@@ -59,6 +61,7 @@ Choices = dict[int, Choice]  # by the mention's number
 class Said(Settings):
     event: Literal["said"] = "said"
     turn: Turn  # its mentions hold the CRDG's descriptions, and a user's corrections as referents
+    requests: list[Request] = []  # what the reader made of it
     choices: Choices = {}  # filled in as it is answered
 
     def span_at(self, start: int, end: int | None) -> tuple[int, int] | None:
@@ -73,7 +76,8 @@ class Said(Settings):
             m.model_copy(update={"referents": [image]}) if (m.start, m.end) == span else m
             for m in self.turn.mentions or []
         ]
-        return type(self)(turn=self.turn.model_copy(update={"mentions": mentions}))
+        turn = self.turn.model_copy(update={"mentions": mentions})
+        return type(self)(turn=turn, requests=self.requests)
 
 
 Event = ImagesAdded | ImagesRemoved | Said
@@ -81,7 +85,7 @@ Event = ImagesAdded | ImagesRemoved | Said
 
 def undecided(events: Iterable[Event]) -> list[Event]:
     """Without their choices, which hold only for one model and one past."""
-    return [Said(turn=event.turn) if isinstance(event, Said) else event for event in events]
+    return [e.model_copy(update={"choices": {}}) if isinstance(e, Said) else e for e in events]
 
 
 class History(Settings):
@@ -92,30 +96,42 @@ class History(Settings):
     events: list[Annotated[Event, Field(discriminator="event")]] = []
     texts: dict[str, StoredVector] = {}  # embeddings, so that a replay needs no model
 
-    def save(self, path: Path, model: str) -> None:
+    def to_json(self, model: str) -> str:
         """`model` is the fingerprint of the one that made the choices."""
         content = self.model_dump() | {"format_version": FORMAT_VERSION}
         content["seal"] = _seal(content, model)
-        with atomic_through_links(path) as scratch:
-            scratch.write_text(json.dumps(content), encoding="utf-8")
+        return json.dumps(content)
 
     @classmethod
-    def load(cls, path: Path, model: str) -> History:
+    def parse(cls, text: str, source: str, model: str) -> History:
         """Choices are dropped if another model made them, or if the events were edited."""
-        _, content = next(parse_json(read_text(path), path), (1, None))
+        _, content = next(parse_json(text, source), (1, None))
         if not isinstance(content, dict) or content.get("vlkit") != "conversation":
-            raise DataError(f"{path} is not a saved conversation")
+            raise DataError(f"{source} is not a saved conversation")
         if content.get("format_version") not in range(1, FORMAT_VERSION + 1):
-            raise DataError(f"{path} has a newer format than this vlkit reads: upgrade vlkit")
+            raise DataError(f"{source} has a newer format than this vlkit reads: upgrade vlkit")
         is_sealed = content.pop("seal", None) == _seal(content, model)
         try:
             history = cls.model_validate(content)
         except ValidationError as error:
-            raise DataError(f"{path} is damaged: {explain(error)}") from error
+            raise DataError(f"{source} is damaged: {explain(error)}") from error
         return history if is_sealed else history.with_events(undecided(history.events))
 
     def with_events(self, events: list[Event]) -> Self:
         return self.model_copy(update={"events": events})
+
+    def after(self, events: int, texts: int) -> Self:
+        """The part that has come since it had that many of each."""
+        later = dict(islice(self.texts.items(), texts, None))
+        return self.model_copy(update={"events": self.events[events:], "texts": later})
+
+    def followed_by(self, parts: Iterable[History]) -> Self:
+        """The reverse of `after`."""
+        events, texts = self.events.copy(), self.texts.copy()
+        for part in parts:
+            events += part.events
+            texts |= part.texts
+        return self.model_copy(update={"events": events, "texts": texts})
 
 
 def _seal(content: dict[str, Any], model: str) -> str:

@@ -1,25 +1,21 @@
 """The reference resolution API."""
 
+import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, Self
 
-import torch
-
 from vlkit.data.dialogue import Dialogue
+from vlkit.data.image_fields import with_fields
+from vlkit.data.text_files import decode_text, read_text
 from vlkit.errors import DataError
 from vlkit.loading.model_folder import copy_model, locate, read_config
 from vlkit.resolution.config import KIND, ResolverConfig
 from vlkit.resolution.conversation import Conversation, Images
-from vlkit.resolution.crdg.model import Crdg
 from vlkit.resolution.history import History
-from vlkit.resolution.matching.nouns import Nouns
-from vlkit.resolution.memory.linker import Linker
 from vlkit.resolution.models import Models
 from vlkit.resolution.results import Resolution
 from vlkit.runtime.hardware import choose_device
-from vlkit.text.encoder import TextEncoder
-from vlkit.vision.embeddings import EmbeddingSource
 
 Method = Literal["memory", "plain"]
 
@@ -48,12 +44,7 @@ class Resolver:
             raise DataError(f"the method must be 'memory' or 'plain', not '{method}'")
         hardware, folder = choose_device(device), locate(name, KIND, revision)
         config = read_config(folder, KIND, ResolverConfig)
-        linker = Linker().load(folder) if method == "memory" else None
-        crdg = Crdg(config.crdg, hardware, torch.float32).load(folder).frozen()
-        backbone = config.backbone.fetch()
-        texts = TextEncoder.repeatable(backbone, hardware)
-        images = EmbeddingSource(backbone, hardware)
-        return cls(Models(config, crdg, linker, Nouns.load(folder), texts, images), folder)
+        return cls(Models.load(folder, config, hardware, method == "plain").frozen(), folder)
 
     def save_pretrained(self, folder: str | Path) -> None:
         """Write a folder that `from_pretrained` loads, and that can go on the Hub as it is."""
@@ -63,14 +54,15 @@ class Resolver:
         """Start a chat. `topic` says what kind of thing the images show, such as "dogs"."""
         return Conversation.start(self.models, images, topic)
 
-    def restore(self, path: str | Path) -> Conversation:
-        """Go on with a chat that `Conversation.save` wrote."""
-        history = History.load(Path(path), self.models.memory_fingerprint)
-        folder = self.models.text_encoder.backbone.folder
-        # Up to 0.5.0, any model in a folder under snapshots/ went by that folder's name.
-        former = [folder.name] if folder.parent.name == "snapshots" else []
-        if history.backbone not in (self.models.backbone_revision, *former):
-            raise DataError(f"{path} was saved with another backbone (revision {history.backbone})")
+    def restore(self, path: str | Path | bytes) -> Conversation:
+        """Go on with a chat from the file of `Conversation.save`, or the bytes of `to_bytes`."""
+        if isinstance(path, bytes):
+            source = "the saved conversation"
+            text = decode_text(io.BytesIO(path), source)
+        else:
+            source, text = str(path), read_text(Path(path))
+        history = History.parse(text, source, self.models.memory_fingerprint)
+        self.models.check_backbone(history.backbone, source)
         return Conversation(self.models, history)
 
     def resolve(self, dialogue: Dialogue, *, described: bool = False) -> Iterator[Resolution]:
@@ -78,5 +70,6 @@ class Resolver:
 
         With `described`, the mentions' own descriptions take the place of the CRDG's.
         """
-        chat = self.conversation(dialogue.images, topic=dialogue.topic)
+        images = with_fields(dialogue.images, dialogue.image_fields)
+        chat = self.conversation(images, topic=dialogue.topic)
         return chat.stream(dialogue.turns, described=described)

@@ -72,9 +72,7 @@ class Timeline:
             *self._snapshots, (start, kept) = self._snapshots
             self.answerer = kept.copy()
         else:
-            models, topic = self.models, self.history.topic
-            start = 0
-            self.answerer = Answerer(models.config, models.linker, models.nouns, self._embed, topic)
+            start, self.answerer = 0, Answerer(self.models, self._embed, self.history.topic)
         for at in range(start, stop):
             self._apply(at)
 
@@ -83,11 +81,12 @@ class Timeline:
         if at % _EVENTS_A_SNAPSHOT == 0:
             self._snapshots = [*self._snapshots, (at, answerer.copy())][-_SNAPSHOTS:]
         if isinstance(event, ImagesAdded):
-            answerer.candidates.add([Candidate(*own) for own in event.embeddings.items()])
+            new = event.embeddings.items()
+            answerer.add([Candidate(name, own, event.fields.get(name, {})) for name, own in new])
         elif isinstance(event, ImagesRemoved):
             answerer.candidates.remove(event.names)
         else:
-            return answerer.answer_turn(event.turn, event.choices)
+            return answerer.answer_turn(event)
         return []
 
     def _embed(self, texts: Sequence[str]) -> Vector:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from itertools import pairwise
 
+lazy import simplemma
+
 from vlkit.text.cleaning import words_of
 
 ARTICLES = frozenset("a an the".split())
@@ -47,12 +49,6 @@ CHAT = frozenset(
 )
 _EMPTY = FUNCTION_WORDS | POINTING | CHAT
 
-_PLURAL_ENDINGS = (
-    *[(ending + "es", ending) for ending in ("ss", "sh", "ch", "x")],
-    *[(ending, ending) for ending in ("ss", "us", "is")],
-    ("ies", "y"),
-    ("s", ""),
-)
 _IRREGULAR = dict(
     pair.split(":")
     for pair in """men:man women:woman children:child people:person feet:foot teeth:tooth
@@ -75,11 +71,18 @@ def head_noun(topic: str) -> str | None:
 
 
 def singular(noun: str) -> str:
-    """By the regular rules alone."""
-    for plural, ending in _PLURAL_ENDINGS:
-        if noun.endswith(plural):
-            return noun.removesuffix(plural) + ending
-    return noun
+    """Only a word in -s is looked up, or "painting" would become "paint"."""
+    if not noun.endswith("s"):
+        return noun
+    is_known = simplemma.is_known(noun, "en")
+    return simplemma.lemmatize(noun, "en").lower() if is_known else noun.removesuffix("s")
+
+
+def plural(noun: str) -> str:
+    """A noun such as "jeans", for which the dictionary has none, stays as it is."""
+    forms = (f"{noun[:-1]}ies", f"{noun[:-2]}ves", f"{noun}s", f"{noun}es")
+    known = (form for form in forms if simplemma.is_known(form, "en") and singular(form) == noun)
+    return next(known, noun if noun.endswith("s") else f"{noun}s")
 
 
 def is_broken(caption: str, endings: frozenset[str] = NEVER_LAST) -> bool:

@@ -2,7 +2,7 @@ import numpy as np
 
 from tests.samples import COLOURS, shape
 from vlkit import Resolver
-from vlkit.resolution import answering
+from vlkit.resolution import recollection
 from vlkit.resolution.arrays import padded
 from vlkit.resolution.matching.sources import sources_for
 
@@ -18,7 +18,9 @@ class Names:
 
 
 def test_a_new_source_counts_in_memory_plurals_and_negation(tiny_resolver, monkeypatch):
-    monkeypatch.setattr(answering, "sources_for", lambda *a, **k: [*sources_for(*a, **k), Names()])
+    monkeypatch.setattr(
+        recollection, "sources_for", lambda *a, **k: [*sources_for(*a, **k), Names()]
+    )
     images = dict(zip(["ada", "bob", "cyd"], map(shape, COLOURS), strict=True))
     chat = Resolver.from_pretrained(tiny_resolver).conversation(images)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rich.text import Text
 
-from vlkit.captioning.results import Caption, Failure
+from vlkit.captioning.results import Caption, Failure, as_record
 from vlkit.cli.output import terminal
 from vlkit.cli.output.caption_sources import CaptionSources
 from vlkit.cli.output.destination import Output, Row, TableLayout
@@ -133,18 +133,11 @@ class CaptionReport:
 
     def _record(self, result: Caption | Failure) -> Record:
         """Writes the sidecar too, since the record tells whether that worked."""
-        if isinstance(result, Failure):
-            return {"image": result.image, "error": result.error}
-        best, *others = (
-            {"caption": self.prefix + text, "score": round(float(score), 4)}
-            for text, score in [(result.caption, result.score), *result.alternatives]
-        )
-        if self.sidecars and (
-            cause := self.sidecars.write(str(result.image), str(best["caption"]))
-        ):
-            return {"image": result.image, "error": cause}
-        record = {"image": result.image, **best, "status": result.status}
-        return record | ({"alternatives": others} if others else {})
+        record = as_record(result, self.prefix)
+        if self.sidecars and "caption" in record:
+            if cause := self.sidecars.write(str(result.image), record["caption"]):
+                return as_record(Failure(cause, result.image))
+        return record
 
 
 def _row(record: Record) -> list[str | Text]:

@@ -15,6 +15,7 @@ from vlkit.storage import atomic_through_links
 from vlkit.vision.images import open_image
 
 _RANKED_SHOWN = 5
+_SCREEN_SIDE = 12  # rows, and pictures in each, that are drawn
 
 
 def thumbnail(path: str | Path, side: int) -> dict[str, Any] | None:
@@ -64,19 +65,22 @@ class DialoguePage:
 
     def add(self, dialogue: Dialogue, records: list[Record]) -> None:
         turns: list[dict[str, Any]] = [{"turn": turn, "mentions": []} for turn in dialogue.turns]
+
+        def picture(name: str | None) -> int | None:
+            path = None if name is None else dialogue.images[name]
+            return None if path is None else self.pictures.setdefault(path, len(self.pictures))
+
         for record in records:
             ranking = record["ranking"][: max(_RANKED_SHOWN, len(record["referents"]))]
-            shown = [
-                entry
-                | {
-                    "picture": self.pictures.setdefault(
-                        dialogue.images[entry["image"]], len(self.pictures)
-                    )
-                }
-                for entry in ranking
-            ]
-            turns[record["turn"]]["mentions"].append(record | {"ranking": shown})
+            ranking = [entry | {"picture": picture(entry["image"])} for entry in ranking]
+            turns[record["turn"]]["mentions"].append(record | {"ranking": ranking})
+        screen: list[list[tuple[str | None, int | None]]] = []
         for entry in turns:
+            if (shown := entry["turn"].shown) is not None:
+                rows = (row[:_SCREEN_SIDE] for row in shown[:_SCREEN_SIDE])
+                screen = [[(name, picture(name)) for name in row] for row in rows]
+            entry["screen"] = screen
+            entry["taken"] = {name for own in entry["mentions"] for name in own["referents"]}
             entry["pieces"] = _pieces(entry["turn"].text, entry["mentions"])
         self.dialogues.append({"id": dialogue.id, "turns": turns})
 

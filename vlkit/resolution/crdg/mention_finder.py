@@ -1,16 +1,14 @@
 """Finding mentions: a small tagger on the states that the CRDG computes anyway."""
 
-import math
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vlkit.data.dialogue import Mention
 from vlkit.resolution.crdg.prompt import Line
+from vlkit.resolution.tags import BEGIN, INSIDE, OUTSIDE, best_tags
 from vlkit.text.english import ARTICLES
 
-OUTSIDE, BEGIN, INSIDE = range(3)
 _WHOLE_ALONE = ("it", "he", "she", "they")  # what follows these is said of the image
 
 
@@ -58,7 +56,7 @@ def mentions_in(line: Line, logits: Tensor) -> list[Mention]:
             words.append([start, end])
             scores.append(own)
     spans: list[list[int]] = []
-    for word, tag in zip(words, _best_tags(scores), strict=True):
+    for word, tag in zip(words, best_tags(scores), strict=True):
         if tag == BEGIN:
             spans.append(word)
         elif tag == INSIDE and text[slice(*spans[-1])].strip().lower() not in _WHOLE_ALONE:
@@ -70,16 +68,3 @@ def mentions_in(line: Line, logits: Tensor) -> list[Mention]:
             end = start + len(said)
             mentions.append(Mention(start=end - len(said.lstrip()), end=end))
     return mentions
-
-
-def _best_tags(scores: list[list[float]]) -> list[int]:
-    """The likeliest tags in which every mention has a beginning (Viterbi)."""
-    outside: tuple[float, list[int]] = 0.0, []
-    within: tuple[float, list[int]] = -math.inf, []
-    for own in scores:
-        total, tags = max(outside, within)
-        outside = total + own[OUTSIDE], [*tags, OUTSIDE]
-        within = max(
-            (total + own[BEGIN], [*tags, BEGIN]), (within[0] + own[INSIDE], [*within[1], INSIDE])
-        )
-    return max(outside, within)[1]

@@ -9,15 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 lazy from peft import LoraConfig, get_peft_model
-lazy from peft.tuners.lora import LoraLayer
 lazy from transformers import AutoModelForCausalLM
 
-from vlkit.errors import ModelError
 from vlkit.language.layer import is_llama
 from vlkit.language.llama import FrozenLlama
 from vlkit.language.token_tree import TokenTree
-from vlkit.loading.hub import fetch, load_tokenizer, load_weights, loading, loading_quietly, pin
-from vlkit.loading.model_folder import read_weights, write_weights
+from vlkit.loading.hub import fetch, load_tokenizer, load_weights, loading_quietly, pin
+from vlkit.resolution.adapters import load_trained, merge_adapter, save_trained
 from vlkit.resolution.config import CrdgConfig
 from vlkit.resolution.crdg.context import usable_context
 from vlkit.resolution.crdg.mention_finder import MentionFinder
@@ -95,26 +93,15 @@ class Crdg(nn.Module):
         bias = None if head.bias is None else head.bias[among].float()
         return F.linear(states[:, -1].float(), head.weight[among].float(), bias)
 
-    def _trained(self) -> dict[str, Tensor]:
-        return {name: p.detach() for name, p in self.named_parameters() if p.requires_grad}
-
     def save(self, folder: Path) -> None:
-        write_weights(folder / WEIGHTS, self._trained())
+        save_trained(self, folder / WEIGHTS)
 
     def load(self, folder: Path) -> Self:
-        with loading(folder):
-            weights = read_weights(folder, WEIGHTS)
-            if weights.keys() != self._trained().keys():
-                raise ModelError(f"{folder / WEIGHTS} does not fit {self.config.language_model}")
-            self.load_state_dict(weights, strict=False)
+        load_trained(self, folder / WEIGHTS, self.config.language_model)
         return self
 
     def merged(self) -> Self:
-        """Fold the adapter into the weights: faster to run, but no longer trainable."""
-        for name, part in list(self.model.named_modules()):
-            if isinstance(part, LoraLayer):
-                part.merge()
-                self.model.set_submodule(name, part.get_base_layer())
+        merge_adapter(self.model)
         return self.eval().requires_grad_(False)
 
     def frozen(self) -> Self:

@@ -1,14 +1,18 @@
 """A conversation's images. Each keeps its slot for good, so memory outlives a removal."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from vlkit.data.dialogue import check_candidates
+from vlkit.data.image_fields import Fields
 from vlkit.errors import DataError
 from vlkit.resolution.arrays import Flags, Vector
+from vlkit.resolution.matching.quantities import Quantity, quantity_of
+from vlkit.resolution.matching.terms import terms_of_fields
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +21,15 @@ class Candidate:
 
     name: str  # only for the answer: it is no evidence
     embedding: Vector
+    fields: Fields = field(default_factory=dict)
+
+    @cached_property
+    def terms(self) -> frozenset[str]:
+        return terms_of_fields(self.fields)
+
+    @cached_property
+    def quantities(self) -> dict[str, Quantity]:
+        return {k: own for k, value in self.fields.items() if (own := quantity_of(value))}
 
 
 class Candidates:
@@ -42,7 +55,7 @@ class Candidates:
             raise DataError(f"there is already a candidate called '{taken[0]}'")
         self.check_room(len(pictures))
         # In order of content, so that neither names nor their order can break a tie.
-        for picture in sorted(pictures, key=lambda own: (own.embedding.tobytes(), own.name)):
+        for picture in sorted(pictures, key=_content):
             self.slots[picture.name] = len(self.pictures)
             self.pictures.append(picture)
 
@@ -59,6 +72,13 @@ class Candidates:
         return self.slots[name]
 
     def in_play(self, names: Iterable[str] | None) -> Flags:
+        return self.flags(self.slots.values() if names is None else map(self.slot_of, names))
+
+    def flags(self, slots: Iterable[int]) -> Flags:
         flags = np.zeros(len(self.pictures), bool)
-        flags[list(self.slots.values() if names is None else map(self.slot_of, names))] = True
+        flags[list(slots)] = True
         return flags
+
+
+def _content(picture: Candidate) -> tuple[bytes, str, str]:
+    return picture.embedding.tobytes(), repr(sorted(picture.fields.items())), picture.name

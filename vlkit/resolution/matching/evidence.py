@@ -47,10 +47,3 @@ class Evidence:
 
     def score_one(self, clues: Clues) -> Array:
         return self.score([clues])[0]
-
-
-def pooled(earlier: Clues, later: Clues, weight: float) -> Clues:
-    sums = tuple(np.float32(weight) * clue for clue in later)
-    for total, clue in zip(sums, earlier, strict=True):
-        total[: len(clue)] += clue
-    return sums

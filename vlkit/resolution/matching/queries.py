@@ -28,7 +28,9 @@ class Queries:
 
     def prefetch(self, described: Iterable[tuple[Wording, str]]) -> None:
         """Embed in one batch what `query` will ask for one text at a time."""
-        texts = (text for own in described if own[0].content for text in self._both(*own))
+        self.prefetch_meanings(t for own in described if own[0].content for t in self._both(*own))
+
+    def prefetch_meanings(self, texts: Iterable[str]) -> None:
         parts = (part for text in texts if self._describes(text) for part in self._parts(text))
         self.embed([self.neutral, *(piece for part in parts if part for piece in _pieces(part))])
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 from vlkit.data.dialogue import Mention, Turn
 from vlkit.resolution.crdg.prompt import normalise
 from vlkit.text.cleaning import words_of
-from vlkit.text.english import PREPOSITIONS, content_words, singular
+from vlkit.text.english import PREPOSITIONS, content_words, plural, singular
 
 _NOT = r"(?:not|except(?: for)?|(?:anything|any one|any) (?:but|except|other than))"
 # "Not the red one", perhaps followed by what is meant instead.
@@ -40,6 +40,7 @@ def stem_of(word: str) -> str:
 
 @dataclass(frozen=True)
 class Wording:
+    text: str
     words: list[str]
     lead: list[str]  # the message's words just before the mention
     trail: list[str]  # and its words and question marks just after
@@ -82,6 +83,7 @@ def read_wording(turn: Turn, mention: Mention, noun: str | None) -> Wording:
         and bool(names_many or _PLURAL_HEADS & set(head) or (_QUANTITY & set(head) and not content))
     )
     return Wording(
+        text=text,
         words=words,
         lead=words_of(turn.text[max(0, mention.start - 60) : mention.start])[-4:],
         trail=re.findall(r"\w+|\?", turn.text[mention.end : mention.end + 40].lower()),
@@ -102,11 +104,14 @@ def wording_of(text: str, noun: str | None) -> Wording:
     return read_wording(Turn(text=text), Mention(start=0, end=len(text)), noun)
 
 
+def negation_before(text: str, start: int) -> int:
+    """The length of the "not " of "no, not the red one". That of "why not" is none."""
+    found = _OPENS_WITH_NOT.search(normalise(text[max(0, start - 40) : start]))
+    return len(found[1]) if found else 0
+
+
 def with_negation(turn: Turn, mention: Mention) -> Mention:
-    """Widen a found mention over the "not" of "no, not the red one", but not of "why not"."""
-    before = normalise(turn.text[max(0, mention.start - 40) : mention.start])
-    found = _OPENS_WITH_NOT.search(before)
-    return Mention(start=mention.start - len(found[1]), end=mention.end) if found else mention
+    return Mention(start=mention.start - negation_before(turn.text, mention.start), end=mention.end)
 
 
 def split_lacking(text: str) -> tuple[str, str | None]:
@@ -123,7 +128,7 @@ def with_noun(text: str, noun: str | None) -> str:
         if noun is None or noun in words[: index + 1] or (index and word in PREPOSITIONS):
             break
         if index and word.rstrip(",.;?!") in ("one", "ones"):
-            ending = "s" if "ones" in word and not noun.endswith(("s", "y", "h", "x")) else ""
-            words[index] = noun + ending + word.removeprefix("one").removeprefix("s")
+            named = plural(noun) if "ones" in word else noun
+            words[index] = named + word.removeprefix("one").removeprefix("s")
             break
     return " ".join(words)

@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
     """How a mention of one image was answered."""
 
     probabilities: Array  # the right image's comes first
-    # `Answerer.absence_signs` with the right image and without it; None if it describes nothing.
+    # `Recollection.absence_signs` with the right image and without; None if it describes nothing.
     present: list[float] | None
     absent: list[float] | None
 
@@ -49,12 +49,12 @@ def _outcomes(models: Models, dialogue: Dialogue) -> Iterator[Outcome]:
     gold = {(number, m.start, m.end): m.referents for number, m in dialogue.labelled()}
     chat = Conversation.start(models, dialogue.images, dialogue.topic)
     for answer in chat.stream(given):
-        ranking, answerer = dict(answer.ranking), chat.timeline.answerer
+        ranking, memory = dict(answer.ranking), chat.timeline.answerer.recollection
         right = gold.get((answer.turn, answer.start, answer.end)) or []
         if len(right) == 1 and right[0] in ranking and len(ranking) > 1:
             probabilities = np.array([ranking.pop(right[0]), *ranking.values()])
             signs = (
-                answerer.absence_signs(answer.mention.lower(), answerer.candidates.in_play(names))
+                memory.absence_signs(answer.mention.lower(), memory.candidates.in_play(names))
                 for names in ([*right, *ranking], list(ranking))
             )
             yield Outcome(probabilities, *signs)

@@ -90,7 +90,7 @@ def train_resolver(
     linker.cpu().eval()
     if run.accelerator.is_main_process:
         models.config = config.model_copy(update={"calibration": calibrate(models, everything)})
-    return run.finish([models])
+    return run.finish([models.with_reader(folder, run.device) if folder else models])
 
 
 def _link_examples(models: Models, dialogues: Sequence[Dialogue]) -> list[tuple[Links, int]]:

@@ -10,11 +10,14 @@ BIN := $(VENV)/bin
 VENV_PYTHON := $(BIN)/python
 endif
 
-.PHONY: demo test lint
+.PHONY: demo serve test lint
 
 demo: $(VENV)/.run
 	$(BIN)/vlkit caption examples/photos
 	$(BIN)/vlkit resolve examples/chat.txt --images examples/photos
+
+serve: $(VENV)/.run
+	$(BIN)/vlkit serve --images examples/photos
 
 test: $(VENV)/.test
 	$(BIN)/pytest
@@ -36,7 +39,7 @@ $(VENV)/.torch: | $(VENV_PYTHON)
 	@touch $@
 
 $(VENV)/.run: pyproject.toml $(VENV)/.torch
-	$(BIN)/pip install --editable .
+	$(BIN)/pip install --editable ".[serve]"
 	@touch $@
 
 $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml $(VENV)/.torch

@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+import shutil
 import sys
 import time
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import pytest
 from hypothesis import settings
 from PIL import Image
+from playwright.sync_api import sync_playwright
 
 from benchmarks.random_models import save_backbone, save_language_model
 from tests.samples import (
@@ -108,6 +110,14 @@ def resolver():
 @pytest.fixture
 def chat(resolver):
     return resolver.conversation(PHOTOS)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("there is no chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
 
 
 class Outcome(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from vlkit import __version__
-from vlkit.cli import caption, evaluate, features, resolve, train
+from vlkit.cli import caption, evaluate, features, resolve, serve, train
 from vlkit.cli.output.terminal import NOTHING_DONE, fail, show_logs
 from vlkit.errors import VlkitError
 from vlkit.storage import explain_with_path
@@ -23,6 +23,7 @@ app = typer.Typer(
 )
 app.command()(caption.caption)
 app.command()(resolve.resolve)
+app.command()(serve.serve)
 app.add_typer(evaluate.app, name="evaluate")
 app.command()(features.features)
 app.add_typer(train.app, name="train")
@@ -47,7 +48,8 @@ def main() -> None:
     # Loading torch and the tokenizers makes millions of objects that all stay. Searching them for
     # garbage, time and again and once more at the end, takes a quarter of a short command's time.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(gc.freeze)
+    # Triton, which comes with torch for CUDA, would list the objects that are left as leaks.
+    atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -1,5 +1,6 @@
 """Which device and number format to compute with."""
 
+import os
 from contextlib import AbstractContextManager
 
 import torch
@@ -18,6 +19,12 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise DataError(f"cannot use the device '{name}': {explain(error)}") from error
+
+
+def one_thread_if_forked(parent: int) -> None:
+    """In a fork of that process, OpenMP would wait for ever for threads that were not copied."""
+    if os.getpid() != parent:
+        torch.set_num_threads(1)
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

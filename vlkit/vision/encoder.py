@@ -3,7 +3,9 @@
 import threading
 from collections.abc import Sequence
 from itertools import groupby
+from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +17,9 @@ from vlkit.vision.images import ImageSource, open_image
 from vlkit.vision.regions import Regions, RegionSettings, within
 from vlkit.vision.towers.families import TOWERS, ImageTower
 from vlkit.vision.towers.preprocessing import View
+
+# A tower never changes, so encoders that would load the same one share it, such as the two heads'.
+_loaded = WeakValueDictionary[tuple[Path, str, torch.device, torch.dtype], ImageTower]()
 
 
 class ImageEncoder:
@@ -40,10 +45,14 @@ class ImageEncoder:
         """Loaded on first use, so a job whose features are all stored never loads it."""
         with self._lock:
             if self._tower is None:
-                tower = TOWERS[self.backbone.family]
-                with tower.loading(self.backbone.name):
-                    self._tower = tower(self.backbone, self.device, self.dtype)
+                key = self.backbone.folder, self.backbone.revision, self.device, self.dtype
+                self._tower = _loaded[key] = _loaded.get(key) or self._load_tower()
             return self._tower
+
+    def _load_tower(self) -> ImageTower:
+        tower = TOWERS[self.backbone.family]
+        with tower.loading(self.backbone.name):
+            return tower(self.backbone, self.device, self.dtype)
 
     @property
     def identity(self) -> dict[str, Any]:

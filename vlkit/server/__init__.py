@@ -1,0 +1,1 @@
+"""`vlkit serve`: both heads behind HTTP. Needs the `serve` extra."""
